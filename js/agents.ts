@@ -2,7 +2,7 @@
 import type * as Api from "../index.js";
 import { type BuiltInAgent, binding } from "./binding.js";
 import { invoke, newCall } from "./call.js";
-import { implementedBy } from "./methods.js";
+import { ACP, implementedBy } from "./methods.js";
 import { unwrap } from "./outcome.js";
 import { toBorrowedHandle } from "./sandbox-handle.js";
 
@@ -21,25 +21,33 @@ function sessionStorage(agent: BuiltInAgent): Api.AgentSessionStorage {
 
 type AgentFactory = (model: string, options?: Api.AgentOptions) => Api.ResumableAgent;
 
-function agentFactory(factory: string): AgentFactory {
-  return (model, options) => {
-    const agent = unwrap(binding.builtInAgent(factory, model, options));
-    const { name, captureSessions, canFork, sessionParsers } = agent.info;
-    const parsers = sessionParsers.map((key) => [key, (text: string) => agent[key](text)] as const);
-    return {
-      name,
-      env: options?.env ?? {},
-      captureSessions,
-      sessionStorage: { ...sessionStorage(agent), ...(!canFork && { canFork }) },
-      ...implementedBy(agent, {
-        buildPrintCommand: (request: unknown) => unwrap(agent.buildPrintCommand(request)),
-        buildInteractiveArgs: (request: unknown) => unwrap(agent.buildInteractiveArgs(request)),
-        parseStreamLine: (line: string) => agent.parseStreamLine(line),
-        ...Object.fromEntries(parsers),
-      }),
-    };
+function provider(agent: BuiltInAgent, env: Api.AgentOptions["env"]): Api.ResumableAgent {
+  const { name, captureSessions, canFork, sessionParsers } = agent.info;
+  const parsers = sessionParsers.map((key) => [key, (text: string) => agent[key](text)] as const);
+  return {
+    name,
+    env: env ?? {},
+    captureSessions,
+    sessionStorage: { ...sessionStorage(agent), ...(!canFork && { canFork }) },
+    ...implementedBy(agent, {
+      buildPrintCommand: (request: unknown) => unwrap(agent.buildPrintCommand(request)),
+      buildInteractiveArgs: (request: unknown) => unwrap(agent.buildInteractiveArgs(request)),
+      parseStreamLine: (line: string) => agent.parseStreamLine(line),
+      ...Object.fromEntries(parsers),
+    }),
   };
 }
+
+function agentFactory(factory: string): AgentFactory {
+  return (model, options) =>
+    provider(unwrap(binding.builtInAgent(factory, model, options)), options?.env);
+}
+
+export const acp: typeof Api.acp = (options) => {
+  const agent = unwrap(binding.acpAgent(options));
+  const { buildInteractiveArgs: _none, ...unattended } = provider(agent, options.env);
+  return { ...unattended, [ACP]: agent };
+};
 
 export const claudeCode: typeof Api.claudeCode = agentFactory("claudeCode");
 export const codex: typeof Api.codex = agentFactory("codex");

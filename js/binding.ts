@@ -103,6 +103,7 @@ interface Binding {
   defaultImageName(repoDir: string): string;
 
   builtInAgent(factory: string, model: unknown, options: unknown): Outcome<BuiltInAgent>;
+  acpAgent(options: unknown): Outcome<BuiltInAgent>;
   encodeProjectPath(cwd: string): string;
   claudeSandboxSessionPath(cwd: string, id: string, projectsDir: string): string;
   rewriteSessionCwd(jsonl: string, from: string, to: string): string;

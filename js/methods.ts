@@ -11,6 +11,9 @@ export type PlainObject = Record<string, unknown>;
 /** For each built-in method: the native object that implements it, and the method's name. */
 const builtIn = new WeakMap<object, { owner: object; name: string }>();
 
+/** The key under which `acp()` keeps its native object. A spread copies it. */
+export const ACP = Symbol("acp");
+
 export function isObject(value: unknown): value is PlainObject {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }

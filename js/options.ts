@@ -2,6 +2,7 @@
 import { fileURLToPath } from "node:url";
 import type { Launch, RunningSandbox } from "./binding.js";
 import {
+  ACP,
   isObject,
   method,
   notify,
@@ -19,6 +20,12 @@ export function toNativeOptions(options: unknown, replacements?: PlainObject): u
     cwd: pathOf(options.cwd),
     promptFile: pathOf(options.promptFile),
     agent: mapObject(options.agent, toNativeAgent),
+    retry: mapObject(options.retry, (retry) => ({
+      ...retry,
+      fallback: Array.isArray(retry.fallback)
+        ? retry.fallback.map((agent) => mapObject(agent, toNativeAgent))
+        : retry.fallback,
+    })),
     pullRequest: mapObject(options.pullRequest, toNativeLanding),
     sandbox: mapObject(options.sandbox, (sandbox) => ({
       tag: sandbox.tag,
@@ -67,6 +74,7 @@ export const pathOf = (path: unknown): unknown =>
   path instanceof URL ? fileURLToPath(path) : path;
 
 export const toNativeAgent = (agent: PlainObject): PlainObject => ({
+  acp: Reflect.get(agent, ACP),
   name: agent.name,
   env: agent.env,
   captureSessions: agent.captureSessions,

@@ -24,14 +24,16 @@ export async function runOn(
     throw reader.addCause(error);
   });
 
-  const resumeSession = result.iterations.at(-1)?.sessionId;
+  const { sessionId: resumeSession, fallback } = result.iterations.at(-1) ?? {};
+  // The session belongs to the agent that finished.
+  const agent = fallback === undefined ? options?.agent : options?.retry?.fallback?.[fallback];
   const { promptFile: _file, promptArgs: _args, output: _output, ...inherited } = options ?? {};
   const continuation = (verb: "resume" | "fork") => async (prompt: string, overrides?: Options) => {
     if (!resumeSession) throw new Error(`Cannot ${verb}: no sessionId was captured by this run`);
     const fixed = { prompt, resumeSession, forkSession: verb === "fork", maxIterations: 1 };
-    return runOn(target, level, { ...inherited, ...overrides, ...fixed });
+    return runOn(target, level, { ...inherited, agent, ...overrides, ...fixed });
   };
-  const canContinue = level === "top" || (resumeSession && options?.agent?.sessionStorage);
+  const canContinue = level === "top" || (resumeSession && agent?.sessionStorage);
   return {
     ...result,
     ...(level !== "sandbox" && { branch }),

@@ -226,8 +226,14 @@ fn verify(js: &Js<'_>) -> Result<VerifyOptions> {
 
 pub fn retry(js: &Js<'_>) -> Result<RetryPolicy> {
     js.object("an object such as { attempts: 5 }")?;
-    let attempts = js.get("attempts")?.positive_integer()?;
-    Ok(RetryPolicy { attempts, max_wait: js.timeout("maxWaitSeconds", SECONDS, DEFAULT_MAX_WAIT)? })
+    let fallback = js.optional_list("fallback", |agent| custom::agent::read(&agent.untracked()))?;
+    let attempts = js.get("attempts")?;
+    let is_implied = attempts.is_absent() && !fallback.is_empty();
+    Ok(RetryPolicy {
+        attempts: if is_implied { 1.0 } else { attempts.positive_integer()? },
+        max_wait: js.timeout("maxWaitSeconds", SECONDS, DEFAULT_MAX_WAIT)?,
+        fallback,
+    })
 }
 
 pub fn budget(js: &Js<'_>) -> Result<Budget> {

@@ -22,6 +22,7 @@ fn public_types() -> String {
         alias::<events::Commit>(),
         interface::<events::Target>(),
         interface::<events::RunInfo>(),
+        interface::<events::AgentWork>(),
         interface::<events::RunEnd>(),
         alias::<events::Delivery>(),
         alias::<events::Level>(),
@@ -61,7 +62,7 @@ fn public_types() -> String {
 }
 
 fn dashboard_types() -> String {
-    let shared = "AgentErrorReason, BacklogTaskOutcome, Commit, EgressRefusal, IterationUsage, PullRequestLink, RunEvent, RunTarget";
+    let shared = "AgentErrorReason, AgentWork, BacklogTaskOutcome, Commit, EgressRefusal, IterationUsage, PullRequestLink, RunEvent, RunTarget";
     [
         HEADER.into(),
         format!("import type {{ {shared} }} from \"../types/generated.js\";\n"),

@@ -59,6 +59,10 @@ export interface Spending
 export interface IterationResult
   extends Readonly<{
     /**
+     * Set if an agent of `retry.fallback` finished it: that agent's index there.
+     */
+    fallback?: number;
+    /**
      * For `resumeSession`.
      */
     sessionId?: string;
@@ -114,6 +118,32 @@ export interface RunInfo
   }> {}
 
 /**
+ * What one agent did, until the run ended or another took over.
+ */
+export interface AgentWork
+  extends Readonly<{
+    name: string;
+    /**
+     * Its index in `retry.fallback`. Absent for the run's own agent.
+     */
+    fallback?: number;
+    commits: Array<Commit>;
+    /**
+     * Why it handed the task over.
+     */
+    stoppedBy?: RetryReason;
+    /**
+     * Tokens over all model calls, as far as the agent reports them.
+     */
+    totalUsage?: IterationUsage;
+    /**
+     * The CLI's own estimate in US dollars. Absent if it reports no cost, or has no price for a
+     * model that it used.
+     */
+    costUsd?: number;
+  }> {}
+
+/**
  * How a run ended.
  */
 export interface RunEnd
@@ -140,6 +170,10 @@ export interface RunEnd
      * Set if the run was on a handle, whose worktree outlives it.
      */
     handleWorktreePath?: string;
+    /**
+     * Set for a run that has `retry.fallback`.
+     */
+    agents?: Array<AgentWork>;
   }> {}
 
 /**
@@ -231,6 +265,7 @@ export type RunEvent = {
   | { type: "usage"; totalUsage?: IterationUsage; costUsd?: number }
   | { type: "steered"; text: string; delivery: SteeringDelivery }
   | { type: "waitingToRetry"; reason: RetryReason; until: string; durationMs: number }
+  | { type: "handedOver"; from: string; to: string; reason?: RetryReason }
   | { type: "terminalAttached" }
   | { type: "verifyStarted" }
   | {
@@ -260,6 +295,10 @@ export interface NativeRunResult
      * The id that `sandcastle report` and the other commands take.
      */
     runId?: string;
+    /**
+     * With `retry.fallback`: what each agent did, in the order in which they worked.
+     */
+    agents?: Array<AgentWork>;
     iterations: Array<IterationResult>;
     /**
      * The signal that ended the loop, or undefined if the iterations ran out.
@@ -379,6 +418,10 @@ export interface PartialRun
      */
     preservedWorktreePath?: string;
     iterations?: Array<IterationResult>;
+    /**
+     * With `retry.fallback`: what each agent did.
+     */
+    agents?: Array<AgentWork>;
     /**
      * The last session, for `resumeSession`.
      */

@@ -125,7 +125,7 @@ export interface InteractiveAgentTaskOptions extends TaskBasics {
   /** As for `run()`. */
   readonly trustRepoGitDrivers?: boolean;
   /** As for `run()`, in each turn: waits out a usage limit or an overloaded API. Waits count towards `timeoutMs`. */
-  readonly retry?: Core.RetryOptions;
+  readonly retry?: Omit<Core.RetryOptions, "fallback"> & { readonly attempts: number };
   /**
    * As for `run()`, for each turn. A turn that exceeds it is stopped and fails with the code `budget`.
    * Its work is kept, and `resume: "retry-incomplete"` runs it again, under a new budget if you like.

@@ -2,6 +2,7 @@
 
 import type {
   AgentErrorReason,
+  AgentWork,
   BacklogTaskOutcome,
   Commit,
   EgressRefusal,
@@ -138,6 +139,10 @@ export type RunReport = {
    */
   task?: string;
   agent: string;
+  /**
+   * With `retry.fallback`: what each agent did. Until the run ends, only who has taken over.
+   */
+  agents?: Array<AgentWork>;
   sandbox: string;
   outcome: Outcome;
   /**
@@ -256,6 +261,10 @@ export type RunDetail = {
    */
   task?: string;
   agent: string;
+  /**
+   * With `retry.fallback`: what each agent did. Until the run ends, only who has taken over.
+   */
+  agents?: Array<AgentWork>;
   sandbox: string;
   outcome: Outcome;
   /**

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
+use sandcastle_core::agent::acp::{self, Acp};
 use sandcastle_core::agent::builtin::{claude, codex, copilot, cursor, opencode, pi};
 use sandcastle_core::agent::session::{SessionDirs, SessionStore, SessionTransfer, rewrite};
 use sandcastle_core::agent::{AgentCli, AgentRequest, CommonOptions};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::sandbox::Sandbox;
+use sandcastle_core::sandbox::mounts::relative_folder;
 use serde_json::json;
 
 use crate::custom::sandbox::JsSandbox;
@@ -29,8 +31,31 @@ pub fn built_in_agent(name: String, model: Unknown<'_>, js: Unknown<'_>) -> Outc
     })
 }
 
+#[napi]
+pub fn acp_agent(js: Unknown<'_>) -> Outcome<BuiltInAgent> {
+    sync_with_options("acp()", js, |js| {
+        js.env()?;
+        let command = js.get("command")?.non_empty_string()?;
+        let name = js.get("name")?.non_empty_string()?;
+        let dirs = js.optional("sessionDirs", |dirs| dirs.list(home_folder))?;
+        let info = json!({ "name": name, "captureSessions": captures(js)?, "canFork": true, "sessionParsers": [] });
+        let (model, sessions) = (command.clone(), acp::sessions(&name, dirs));
+        let cli = Arc::new(Acp { name, command, auth_method: js.string_if_set("authMethod")? });
+        Ok(BuiltInAgent { model, info, cli, sessions })
+    })
+}
+
+fn home_folder(js: &Js<'_>) -> Result<String> {
+    let path = js.string()?;
+    let expected = r#"a folder below the sandbox's home, such as ".gemini/tmp""#;
+    relative_folder(path.strip_prefix("~/").unwrap_or(&path)).ok_or_else(|| js.invalid(expected))
+}
+
+fn captures(js: &Js<'_>) -> Result<bool> {
+    Ok(js.optional("captureSessions", Js::boolean)?.unwrap_or(true))
+}
+
 fn read_agent(name: &str, model: String, js: &Js<'_>) -> Result<BuiltInAgent> {
-    let captures = js.optional("captureSessions", Js::boolean)?.unwrap_or(true);
     let storage = js.get("sessionStorage")?;
     let dirs = |keys: [&str; 2]| {
         let [host, sandbox] = keys.map(|key| storage.optional(key, Js::string));
@@ -72,7 +97,7 @@ fn read_agent(name: &str, model: String, js: &Js<'_>) -> Result<BuiltInAgent> {
     };
     let info = json!({
         "name": cli.name(),
-        "captureSessions": captures,
+        "captureSessions": captures(js)?,
         "canFork": !matches!(name, "cursor" | "copilot"),
         "sessionParsers": parsers,
     });

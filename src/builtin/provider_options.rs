@@ -1,13 +1,14 @@
 //! Reads the options of `docker()`, `podman()` and `kubernetes()`.
 
 use napi::ValueType;
-use sandcastle_core::error::Result;
+use sandcastle_core::error::{Error, Result};
 use sandcastle_core::sandbox::History;
 use sandcastle_core::sandbox::container::{
-    self, ContainerOptions, Device, EngineKind, Memory, Port, ResourceLimits,
+    ContainerOptions, Device, EngineKind, Memory, Port, ResourceLimits,
 };
 use sandcastle_core::sandbox::kubernetes::{KubernetesOptions, START_TIMEOUT};
-use sandcastle_core::sandbox::mounts::Mount;
+use sandcastle_core::sandbox::mounts::{Mount, relative_folder};
+use sandcastle_core::sandbox::services::{READY_TIMEOUT, Service};
 use serde_json::{Value, json};
 
 use crate::js::{Call, Js, MILLISECONDS};
@@ -46,9 +47,48 @@ pub fn container(
         },
         ports: options.optional_list("ports", port)?,
         private_paths: options.optional_list("privatePaths", private_path)?,
+        services: services(options)?,
         networks,
         engine_kind,
     })
+}
+
+fn services(options: &Js<'_>) -> Result<Vec<Service>> {
+    let all = options.get("services")?;
+    // Each is read again through `all`, which warns of its unknown options.
+    all.entries()?.into_iter().map(|(name, _)| service(&all.get(&name)?, name)).collect()
+}
+
+fn service(js: &Js<'_>, name: String) -> Result<Service> {
+    if !Service::is_name(&name) {
+        let rule = "lower-case letters, digits and hyphens, such as \"db\"";
+        return Err(Error::plain(format!(
+            "A service's name is its host name: {rule}. Received: {name:?}"
+        )));
+    }
+    js.object(r#"an object such as { image: "postgres:17" }"#)?;
+    let script = |js: &Js<'_>| match js.is_list() {
+        true => js.list(Js::string),
+        false => Ok(vec!["sh".into(), "-c".into(), js.non_empty_string()?]),
+    };
+    Ok(Service {
+        image: js.get("image")?.non_empty_string()?,
+        env: js.env()?,
+        entrypoint: js.optional("entrypoint", words)?,
+        command: js.optional("command", words)?,
+        ready: js.optional("ready", script)?,
+        ready_timeout: js.timeout("readyTimeoutMs", MILLISECONDS, READY_TIMEOUT)?,
+        name,
+    })
+}
+
+/// A list, or a string that is split as Compose splits one. It may hold a password, so it is not shown.
+fn words(js: &Js<'_>) -> Result<Vec<String>> {
+    match js.kind() {
+        ValueType::String => shlex::split(&js.string()?)
+            .ok_or_else(|| js.invalid_as("a command whose quotes are closed", None)),
+        _ => js.strings(),
+    }
 }
 
 /// Parses a string, or a number as its digits.
@@ -82,7 +122,7 @@ fn port(js: &Js<'_>) -> Result<Port> {
 fn private_path(js: &Js<'_>) -> Result<String> {
     let expected =
         r#"a folder below cwd, such as "node_modules", with no wildcard, ".." or ".git""#;
-    container::private_path(&js.string()?).ok_or_else(|| js.invalid(expected))
+    relative_folder(&js.string()?).ok_or_else(|| js.invalid(expected))
 }
 
 pub fn keeps_id(js: &Js<'_>) -> Result<bool> {
@@ -124,6 +164,7 @@ pub fn kubernetes(options: &Js<'_>, tail_chars: usize) -> Result<KubernetesOptio
         node_selector: part("nodeSelector")?,
         tolerations: options.optional_list("tolerations", pod_part)?.into(),
         pod_overrides: part("podOverrides")?,
+        services: services(options)?,
         history: if options.flag("fullHistory")? { History::Whole } else { History::Recent },
         start_timeout: options.timeout("startTimeoutMs", MILLISECONDS, START_TIMEOUT)?,
         has_answered: false.into(),

@@ -6,13 +6,12 @@ use async_trait::async_trait;
 use napi::ValueType;
 use sandcastle_core::agent::meter::Meter;
 use sandcastle_core::agent::{
-    Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, ContextWindow, LiveCommand,
-    PrintCommand, Usage,
+    Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, ContextWindow, PrintCommand, Usage,
 };
 use sandcastle_core::error::{Error, ErrorKind, Result};
 
 use super::sessions::JsSessionStore;
-use crate::js::{FromJs, Js, Json, Method};
+use crate::js::{BuiltIn, FromJs, Js, Json, Method};
 
 pub fn read(js: &Js<'_>) -> Result<Agent> {
     js.object("an agent provider, such as claudeCode(model)")?;
@@ -22,6 +21,7 @@ pub fn read(js: &Js<'_>) -> Result<Agent> {
         interactive: js.optional("buildInteractiveArgs", Method::read)?,
         usage: js.optional("parseSessionUsage", Method::read)?,
         context_window: js.optional("parseSessionContextWindow", Method::read)?,
+        acp: BuiltIn::from_instance(&js.get("acp")?),
     };
     let storage = js.get("sessionStorage")?;
     Ok(Agent {
@@ -42,6 +42,8 @@ struct JsDriver {
     interactive: Option<Method<dyn AgentCli, Vec<String>>>,
     usage: Option<Method<dyn AgentCli, Option<Usage>>>,
     context_window: Option<Method<dyn AgentCli, Option<ContextWindow>>>,
+    /// Set for `acp()`, which speaks its protocol even if both of its methods are wrapped.
+    acp: Option<Arc<dyn AgentCli>>,
 }
 
 /// Has the facade wrap what a method threw, so that the error can carry the run's partial result.
@@ -69,15 +71,14 @@ impl AgentDriver for JsDriver {
         }
     }
 
-    /// A command of the user's own is run as it is.
-    fn live_command(&self, request: &AgentRequest) -> Option<LiveCommand> {
-        self.print.built_in()?.live_command(request)
+    fn unwrapped_cli(&self) -> Option<&dyn AgentCli> {
+        self.print.built_in()
     }
 
     /// If any method is still built in, the others are taken to wrap the same CLI.
     fn builtin_cli(&self) -> Option<&dyn AgentCli> {
         let interactive = self.interactive.as_ref().and_then(Method::built_in);
-        self.parse.built_in().or(self.print.built_in()).or(interactive)
+        self.parse.built_in().or(self.print.built_in()).or(interactive).or(self.acp.as_deref())
     }
 
     async fn read_lines(

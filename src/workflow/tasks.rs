@@ -106,6 +106,11 @@ fn gate(kind: GateKind, js: &Js<'_>) -> Result<Work> {
 fn dialogue(host: &Host, js: &Js<'_>) -> Result<Dialogue> {
     let agent = js.get("agent")?.untracked();
     let model = |method| Some(agent.get(method).ok()?.instance::<BuiltInAgent>()?.model.clone());
+    let retry = js.optional("retry", options::retry)?;
+    if retry.as_ref().is_some_and(|retry| !retry.fallback.is_empty()) {
+        let why = "another agent would not know the conversation";
+        return Err(Error::plain(format!("A dialogue takes no retry.fallback: {why}")));
+    }
     Ok(Dialogue {
         repository: host.resolve(non_blank(&js.get("repository")?)?),
         agent: custom::agent::read(&agent)?,
@@ -120,7 +125,7 @@ fn dialogue(host: &Host, js: &Js<'_>) -> Result<Dialogue> {
         max_turns: js.optional("maxTurns", positive_integer)?.unwrap_or(DEFAULT_MAX_TURNS),
         hooks: options::hooks(js)?,
         trust_drivers: js.flag("trustRepoGitDrivers")?,
-        retry: js.optional("retry", options::retry)?,
+        retry,
         budget: js.optional("budget", options::budget)?.unwrap_or_default(),
     })
 }

@@ -180,6 +180,23 @@ export interface CopilotOptions extends AgentOptions {
 /** GitHub Copilot, which can't fork a session. `copilot` must be on the sandbox's `PATH`. */
 export declare const copilot: (model: string, options?: CopilotOptions) => ResumableAgent;
 
+export interface AcpOptions extends Omit<AgentOptions, "extraArgs"> {
+  /** Shown in logs and errors. Use the agent's own, such as `gemini`: see `sessionDirs`. */
+  readonly name: string;
+  /** The shell command that starts the agent in its ACP mode, such as `gemini --acp`. */
+  readonly command: string;
+  /** The id of a method to `authenticate` with, for an agent that doesn't find its key by itself. */
+  readonly authMethod?: string;
+  /**
+   * The folders, below the sandbox's home, in which the agent keeps its sessions. Default: `.<name>`,
+   * and `<name>` in `.local/share`, `.local/state` and `.config`.
+   */
+  readonly sessionDirs?: readonly string[];
+}
+
+/** Any agent that speaks the Agent Client Protocol. It can't be used with `interactive()`. */
+export declare const acp: (options: AcpOptions) => ResumableAgent;
+
 /** The name of the folder in which Claude Code keeps the sessions started in `cwd`. */
 export declare const encodeProjectPath: (cwd: string) => string;
 

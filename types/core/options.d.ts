@@ -1,9 +1,9 @@
 // Options that several calls share.
-import type { RunEvent } from "../generated.js";
+import type { AgentWork, RunEvent } from "../generated.js";
 import type { AgentProvider } from "./agents.js";
 import type { PullRequestOptions } from "./forge.js";
 
-export type { RunEvent };
+export type { AgentWork, RunEvent };
 
 /** Values for the `{{KEY}}` placeholders of a prompt file. */
 export type PromptArgs = Record<string, string | number | boolean>;
@@ -133,8 +133,16 @@ export interface EgressOptions {
 }
 
 export interface RetryOptions {
-  /** How many times the agent may be started for one prompt, the first time included. */
-  readonly attempts: number;
+  /**
+   * How many times the agent, and then its fallbacks, may be tried for one prompt, the first time
+   * included. Required without `fallback`, and by default 1 with it.
+   */
+  readonly attempts?: number;
+  /**
+   * Agents that take the task over at once, in this order, in the same worktree. The run waits only
+   * when all have failed. A run that continues a session is not handed over.
+   */
+  readonly fallback?: readonly AgentProvider[];
   /** The longest wait. A usage limit that resets later fails at once. Default 21600 (6 hours). */
   readonly maxWaitSeconds?: number;
 }

@@ -211,7 +211,34 @@ export type LinuxCapability =
   | "SYSLOG"
   | "WAKE_ALARM";
 
-export interface DockerOptions extends SandboxOptions {
+/** A container that runs beside one sandbox, and is removed with it. */
+export interface ServiceOptions {
+  /** Pulled if it is missing. Under Docker and Podman, pull a private one yourself. */
+  readonly image: string;
+  /** The service's own variables. It gets none of the sandbox's. */
+  readonly env?: Record<string, string>;
+  /** Replaces the image's. A string is split into words, and no shell runs it. */
+  readonly command?: string | readonly string[];
+  /** Replaces the image's, and drops its command. */
+  readonly entrypoint?: string | readonly string[];
+  /**
+   * Runs in the service until it exits with 0: a shell command, or an argv. Docker and Podman also
+   * wait for the port that the image exposes. Default under Docker: the image's health check.
+   */
+  readonly ready?: string | readonly string[];
+  /** A service that takes longer fails the start, with the end of its log. Default 60000. */
+  readonly readyTimeoutMs?: number;
+}
+
+export interface WithServices {
+  /**
+   * Services for each sandbox, by host name, which are ready before the hooks run. They share the
+   * sandbox's network, so each needs a port of its own.
+   */
+  readonly services?: Readonly<Record<string, ServiceOptions>>;
+}
+
+export interface DockerOptions extends SandboxOptions, WithServices {
   /**
    * The image, which is never pulled. Its entrypoint must keep running, as `sleep infinity` does.
    * Default `sandcastle:<name of the repo's folder>`.

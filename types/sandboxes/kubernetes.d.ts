@@ -1,5 +1,5 @@
 // The Kubernetes sandbox provider.
-import type { createIsolatedSandboxProvider, SandboxOptions } from "../../index.js";
+import type { createIsolatedSandboxProvider, SandboxOptions, WithServices } from "../../index.js";
 
 /** Amounts by resource, such as `{ cpu: "500m", memory: "2Gi" }`. */
 export type Quantities = Readonly<Record<string, string | number>>;
@@ -13,7 +13,7 @@ export interface Toleration {
   readonly tolerationSeconds?: number;
 }
 
-export interface KubernetesOptions extends SandboxOptions {
+export interface KubernetesOptions extends SandboxOptions, WithServices {
   /** An image that the cluster can pull. Its entrypoint is not run. */
   readonly imageName: string;
   /** The pods' namespace. Default: the context's, or else `default`. */

@@ -1,4 +1,5 @@
 import {
+  ArrowRightLeft,
   Check,
   Clock,
   GitCommitHorizontal,
@@ -114,6 +115,8 @@ const Entry = memo(({ event }: { event: RunEvent }): ReactNode => {
     }
     case "waitingToRetry":
       return note(Clock, `Waiting until ${clock(event.until)} to retry`, "attention");
+    case "handedOver":
+      return note(ArrowRightLeft, `${event.to} takes over from ${event.from}`, "attention");
     case "landed":
       return note(GitMerge, `Landed on ${event.target}`, "landed");
     case "committed":

@@ -18,7 +18,7 @@ export function Facts({ run }: { run: RunDetail }): ReactElement {
   const facts: Fact[] = [
     ["Id", run.id, true],
     ["Task", run.task],
-    ["Agent", run.agent],
+    ["Agent", run.agents?.map(({ name }) => name).join(", then ") ?? run.agent],
     ["Sandbox", run.sandbox],
     ["Started", clock(run.startedAt)],
     ["Took", timeTaken(run)],

@@ -26,7 +26,12 @@ impl Scripts {
     }
 
     pub fn agents(&self) -> Vec<&'static CatalogEntry> {
-        AGENTS.iter().filter(|agent| self.calls(agent.factory)).collect()
+        let is_meant = |it: &CatalogEntry| it.acp_args.is_none() || self.acp_command(it).is_some();
+        AGENTS.iter().filter(|agent| self.calls(agent.factory) && is_meant(agent)).collect()
+    }
+
+    fn acp_command(&self, agent: &CatalogEntry) -> Option<String> {
+        self.values("command").find(|command| first_word(command) == agent.program)
     }
 
     pub fn sandboxes(&self) -> Vec<SandboxRef> {
@@ -34,6 +39,10 @@ impl Scripts {
     }
 
     pub fn model(&self, agent: &CatalogEntry) -> Option<String> {
+        if agent.acp_args.is_some() {
+            let words = shlex::split(&self.acp_command(agent)?)?;
+            return words.into_iter().skip_while(|word| word != "--model" && word != "-m").nth(1);
+        }
         self.code_after(agent.factory, '(').find_map(|argument| self.string(argument))
     }
 

@@ -24,7 +24,8 @@ use crate::choices::{AgentFlags, Choices};
 use crate::{project, text};
 
 const SETUP_TIMEOUT: Timeout = Timeout::seconds(600.0);
-const RETRY: RetryPolicy = RetryPolicy { attempts: 5.0, max_wait: DEFAULT_MAX_WAIT };
+const RETRY: RetryPolicy =
+    RetryPolicy { attempts: 5.0, max_wait: DEFAULT_MAX_WAIT, fallback: Vec::new() };
 
 /// Work on a tracker's tasks, until each has landed or needs you
 ///

@@ -109,7 +109,11 @@ async fn sandboxes(caller: &Caller, repo: &Repo, runs: &[RunStatus]) -> Vec<Sand
             )),
         }
     }
-    rows.retain(|it| !runs.iter().any(|run| run.sandbox_id.as_ref() == Some(&it.id)));
+    // A service's id extends its sandbox's.
+    let ids = Vec::from_iter(runs.iter().filter_map(|run| run.sandbox_id.as_ref()));
+    rows.retain(|row| {
+        !ids.iter().any(|id| row.id == **id || row.id.starts_with(&format!("{id}-")))
+    });
     rows
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use sandcastle_core::backlog::TaskOutcome;
 use sandcastle_core::events::history::{Outcome, RunSummary};
 use sandcastle_core::events::sanitize::truncated;
-use sandcastle_core::events::{Phase, Spend, Style, abbreviated_list, plural};
+use sandcastle_core::events::{AgentWork, Phase, Spend, Style, abbreviated_list, plural};
 use sandcastle_core::run::Caller;
 
 use super::{Group, Report, RunDetail, RunReport, Step, TaskReport};
@@ -145,6 +145,7 @@ impl<'a> TerminalReport<'a> {
         for (label, value) in [
             ("Task", run.title.clone()),
             ("Agent", Some(format!("{} in {}", run.agent, run.sandbox))),
+            ("Agents", run.agents.as_deref().filter(|all| all.len() > 1).map(describe_agents)),
             ("Branch", Some(run.branch.clone())),
             ("Pull req.", run.pull_request.as_ref().map(|it| it.url.clone())),
             ("Spent", Some(spent.join(", "))),
@@ -250,4 +251,13 @@ impl<'a> TerminalReport<'a> {
         let text = style.map(|style| style.paint(&text, colour)).unwrap_or(text);
         writeln!(self.out, "{}", format!("{:indent$}{text}", "").trim_end()).ok();
     }
+}
+
+/// Such as `claude-code (2 commits, usage-limit), then codex (1 commit)`.
+fn describe_agents(agents: &[AgentWork]) -> String {
+    let describe = |AgentWork { name, commits, stopped_by, .. }: &AgentWork| {
+        let reason = String::from_iter(stopped_by.map(|reason| format!(", {}", reason.name())));
+        format!("{name} ({}{reason})", plural(commits.len(), "commit"))
+    };
+    Vec::from_iter(agents.iter().map(describe)).join(", then ")
 }

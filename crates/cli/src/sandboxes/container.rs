@@ -43,6 +43,7 @@ impl BuiltinSandbox for EngineCli {
             limits: ResourceLimits::default(),
             ports: Vec::new(),
             private_paths: Vec::new(),
+            services: Vec::new(),
             tail_chars: DEFAULT_TAIL_CHARS,
         });
         Ok(Provider::new(self.command(), Capabilities::BIND_MOUNT, launcher))

@@ -1,9 +1,11 @@
 //! Agents: how to start one, how to read its output, and where it keeps its sessions.
 
+pub mod acp;
 pub mod builtin;
 pub mod catalog;
 pub mod failure;
 mod json;
+mod live;
 pub mod meter;
 pub mod session;
 
@@ -12,12 +14,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::Serialize;
 
+use self::acp::Acp;
 use self::json::Json;
+pub use self::live::{InputState, LiveCommand, LiveInput, TurnEnd};
 pub use self::meter::Usage;
 use self::meter::{Meter, Unmetered};
 use self::session::SessionStore;
 use crate::error::{Error, ErrorKind, Result};
-use crate::process::{Env, Stdin};
+use crate::process::Env;
 
 #[derive(Clone)]
 pub struct Agent {
@@ -35,6 +39,11 @@ impl Agent {
     pub fn meter(&self) -> Box<dyn Meter> {
         self.driver.builtin_cli().map_or_else(|| Box::new(Unmetered) as _, AgentCli::meter)
     }
+
+    /// Only such an agent itself knows which sessions it has.
+    pub fn as_acp(&self) -> Option<&Acp> {
+        self.driver.builtin_cli()?.as_acp()
+    }
 }
 
 /// An agent provider's methods, any of which may be the user's JavaScript.
@@ -47,8 +56,8 @@ pub trait AgentDriver: Send + Sync {
     /// `meter` gets a built-in CLI's lines even if JavaScript parses them.
     async fn read_lines(&self, lines: &[String], meter: &mut dyn Meter) -> Result<Vec<Events>>;
 
-    /// Replaces [`Self::print_command`] in a sandbox that can keep stdin open.
-    fn live_command(&self, _request: &AgentRequest) -> Option<LiveCommand> {
+    /// The built-in agent, if the command is its own too.
+    fn unwrapped_cli(&self) -> Option<&dyn AgentCli> {
         None
     }
 
@@ -64,13 +73,17 @@ pub trait AgentDriver: Send + Sync {
 
 /// A built-in agent's command line and output format.
 pub trait AgentCli: Send + Sync {
-    fn name(&self) -> &'static str;
+    fn name(&self) -> &str;
     fn print_command(&self, request: &AgentRequest) -> Result<PrintCommand>;
     fn interactive_args(&self, request: &AgentRequest) -> Vec<String>;
     fn events(&self, line: &Json<'_>) -> Events;
     fn meter(&self) -> Box<dyn Meter>;
 
-    /// `None` if the CLI takes no messages while it works.
+    fn as_acp(&self) -> Option<&Acp> {
+        None
+    }
+
+    /// A POSIX command that replaces [`Self::print_command`], if the CLI takes messages while it works.
     fn live_command(&self, _request: &AgentRequest) -> Option<LiveCommand> {
         None
     }
@@ -120,6 +133,10 @@ pub struct AgentRequest {
 }
 
 impl AgentRequest {
+    pub fn unattended(prompt: String) -> Self {
+        Self { prompt, dangerously_skip_permissions: true, ..Self::default() }
+    }
+
     fn session(&self) -> Option<&String> {
         self.resume_session.as_ref().filter(|id| !id.is_empty())
     }
@@ -139,35 +156,6 @@ pub struct PrintCommand {
     pub command: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdin: Option<String>,
-}
-
-/// A POSIX shell command that runs an agent unattended, with its stdin kept open.
-pub struct LiveCommand {
-    pub command: String,
-    pub stdin: Stdin,
-    pub input: Box<dyn LiveInput>,
-}
-
-/// Writes to a [`LiveCommand`]'s stdin, and closes it when the agent is done.
-pub trait LiveInput: Send + Sync {
-    /// Sees each line of stdout. Returns false for one that is only about the input.
-    fn read(&mut self, line: &str) -> bool;
-    /// The end of stdout without those lines, which may echo the prompt.
-    fn without_own_lines(&self, stdout: &str) -> String;
-    fn state(&self) -> InputState;
-    /// Returns whether the agent could be sent `message`.
-    fn send(&mut self, message: &str) -> bool;
-    /// How many of the last messages the agent has not read.
-    fn unread(&self) -> usize;
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum InputState {
-    Open,
-    /// The agent is starting or exiting, so a message should wait.
-    Busy,
-    /// The agent must be stopped to be given a message.
-    Unsupported,
 }
 
 pub fn fork_not_supported(name: &str) -> Error {

@@ -84,6 +84,11 @@ impl ModelApi {
     }
 }
 
+/// Whether the variable decides which account or server a model call goes to.
+pub fn configures_model(variable: &str) -> bool {
+    is_model_key(variable) || APIS.iter().any(|api| api.base_url == variable)
+}
+
 pub fn is_model_key(variable: &str) -> bool {
     APIS.iter().any(|api| api.keys.contains(&variable))
 }

@@ -51,8 +51,11 @@ impl Rules {
             add_new(&mut self.allow, hosts);
             add_new(&mut self.models, if is_model_key(variable) { hosts } else { &[] });
         }
-        let login =
-            agent.filter(|_| options.uses_login).map(|agent| Login::of(agent, host)).transpose()?;
+        let login = match agent.filter(|_| options.uses_login).map(|agent| Login::of(agent, host)) {
+            // The login is for an earlier agent, and this one has a key.
+            Some(Err(_)) if self.secrets.iter().any(|secret| secret.login.is_some()) => None,
+            login => login.transpose()?,
+        };
         let mut api_hosts = Vec::new();
         for api in &APIS {
             let hosts = if agent.is_some_and(|agent| api.is_used_by(agent, &env)) {

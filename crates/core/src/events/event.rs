@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::usage::Usage;
+use super::usage::{Spend, Usage};
 use crate::error::FailureReason;
 use crate::secrets::Redactor;
 
@@ -80,6 +80,8 @@ pub enum EventKind {
         until: Timestamp,
         duration_ms: u64,
     },
+    /// Under `retry.fallback`, another agent takes over. With no `reason`, that one is available again.
+    HandedOver { from: String, to: String, reason: Option<RetryReason> },
     /// The agent's own interface is about to take over the terminal.
     TerminalAttached,
     /// Verifying includes the wait in the merge queue, and any number of checks.
@@ -173,6 +175,24 @@ pub struct RunEnd {
     pub preserved_worktree_path: Option<PathBuf>,
     /// Set if the run was on a handle, whose worktree outlives it.
     pub handle_worktree_path: Option<PathBuf>,
+    /// Set for a run that has `retry.fallback`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agents: Option<Vec<AgentWork>>,
+}
+
+/// What one agent did, until the run ended or another took over.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
+pub struct AgentWork {
+    pub name: String,
+    /// Its index in `retry.fallback`. Absent for the run's own agent.
+    pub fallback: Option<usize>,
+    pub commits: Vec<Commit>,
+    #[serde(flatten)]
+    pub spent: Spend,
+    /// Why it handed the task over.
+    pub stopped_by: Option<RetryReason>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -245,6 +265,16 @@ pub enum Level {
 pub enum RetryReason {
     UsageLimit,
     Overloaded,
+}
+
+impl RetryReason {
+    /// As in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::UsageLimit => "usage-limit",
+            Self::Overloaded => "overloaded",
+        }
+    }
 }
 
 /// Eight hex digits. It is `Copy`, so that an event costs no allocation of its own.
@@ -321,11 +351,17 @@ impl EventKind {
                 details.iter_mut().chain([title]).for_each(edit);
             }
             Self::Stream(StreamEvent::ToolCall { name: first, formatted_args: second })
+            | Self::HandedOver { from: first, to: second, .. }
             | Self::Checked { command: first, output: second, .. } => {
                 [first, second].into_iter().for_each(edit);
             }
-            Self::RunEnded(RunEnd { error, completion_signal, session_id, .. }) => {
-                [error, completion_signal, session_id].into_iter().flatten().for_each(edit);
+            Self::RunEnded(RunEnd { error, completion_signal, session_id, agents, .. }) => {
+                let names = agents.iter_mut().flatten().map(|agent| &mut agent.name);
+                [error, completion_signal, session_id]
+                    .into_iter()
+                    .flatten()
+                    .chain(names)
+                    .for_each(edit);
             }
             Self::Stream(StreamEvent::Raw { line: text } | StreamEvent::Text { message: text })
             | Self::StepStarted { title: text }

@@ -25,8 +25,8 @@ mod usage;
 pub use self::buffer::EventBuffer;
 pub use self::console::{Console, Style, abbreviated_list, plural};
 pub use self::event::{
-    Commit, Delivery, EventKind, Level, PullRequestLink, Refusal, RetryReason, RunEnd, RunEvent,
-    RunId, RunInfo, StreamEvent, Target,
+    AgentWork, Commit, Delivery, EventKind, Level, PullRequestLink, Refusal, RetryReason, RunEnd,
+    RunEvent, RunId, RunInfo, StreamEvent, Target,
 };
 pub use self::registry::{RegisteredRun, RunRegistry};
 pub use self::render::{DisplayOptions, Renderer};

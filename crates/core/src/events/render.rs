@@ -115,6 +115,13 @@ impl Renderer {
                 let text = format!("{reason}. Waiting {seconds}s, until {until}, to retry.");
                 write(Entry::Message(Level::Warning), &text);
             }
+            EventKind::HandedOver { from, to, reason } => {
+                let text = match reason {
+                    Some(reason) => format!("{to} takes over from {from} ({}).", reason.name()),
+                    None => format!("{to} takes over from {from} again."),
+                };
+                write(Entry::Message(Level::Warning), &text);
+            }
             EventKind::Message { level, text } => write(Entry::Message(*level), text),
             EventKind::Refused(refusal) => {
                 write(Entry::Message(Level::Warning), &refusal.to_string())

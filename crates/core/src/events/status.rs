@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::event::{EventKind, RetryReason, RunEvent, RunInfo};
+use super::event::{EventKind, RunEvent, RunInfo};
 
 /// What `sandcastle ps` shows of a run, computed from its events.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -59,15 +59,12 @@ impl Phase {
             EventKind::RunStarted { .. }
             | EventKind::InteractiveStarted(_)
             | EventKind::IterationStarted { .. } => Self::Starting,
-            EventKind::SandboxReady { .. } | EventKind::AgentStarted | EventKind::AgentActive => {
-                Self::Working
-            }
+            EventKind::SandboxReady { .. }
+            | EventKind::HandedOver { .. }
+            | EventKind::AgentStarted
+            | EventKind::AgentActive => Self::Working,
             EventKind::WaitingToRetry { reason, until, .. } => {
-                let reason = match reason {
-                    RetryReason::UsageLimit => "usage-limit",
-                    RetryReason::Overloaded => "overloaded",
-                };
-                Self::Waiting { reason: reason.into(), until: *until }
+                Self::Waiting { reason: reason.name().into(), until: *until }
             }
             EventKind::TerminalAttached => Self::Interactive,
             EventKind::VerifyStarted => Self::Verifying,
@@ -108,6 +105,7 @@ impl RunStatus {
             EventKind::SandboxReady { worktree, sandbox_id, .. } => {
                 (self.worktree, self.sandbox_id) = (Some(worktree.clone()), sandbox_id.clone());
             }
+            EventKind::HandedOver { to, .. } => self.agent.clone_from(to),
             EventKind::AgentStarted if self.phase == phase => return false,
             _ => {}
         }

@@ -145,15 +145,8 @@ impl DialogueWorktree {
             false => Ok(Env::new()),
         };
         let env = installed.as_ref().cloned().unwrap_or_default();
-
-        let own_env = match &sandbox.egress {
-            Some(egress) => {
-                let report = caller.notice_reporter();
-                Box::pin(egress.admit(&agent.name, &agent.env, &*sandbox.inner, &report, cancel))
-                    .await?
-            }
-            None => agent.env.clone(),
-        };
+        let own_env =
+            sandbox.admit(&agent.name, &agent.env, &caller.notice_reporter(), cancel).await?;
 
         let sessions = agent.sessions.take().ok_or_else(|| Error::plain("no sessionStorage"))?;
         let home = agent.env.get(os::HOME_VARIABLE).or(provider.env.get(os::HOME_VARIABLE));

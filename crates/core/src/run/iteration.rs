@@ -37,13 +37,8 @@ impl<'a> Iteration<'a> {
         let (base, started) = (tree.tip().await?, SystemTime::now());
         let (worktree, commit) = (tree.root().into(), base.clone());
         report.emit(EventKind::SandboxReady { worktree, sandbox_id, commit });
-        let agent_env = match sandbox.egress.as_ref().zip(spec.agent.as_ref()) {
-            Some((egress, agent)) => {
-                Box::pin(egress.admit(agent, &spec.agent_env, &*sandbox.inner, report, cancel))
-                    .await?
-            }
-            None => spec.agent_env.clone(),
-        };
+        let agent = spec.agent.as_deref().unwrap_or_default();
+        let agent_env = sandbox.admit(agent, &spec.agent_env, report, cancel).await?;
         let sync = sandbox.sync(context, tree);
         Ok(Self { tree, sandbox, agent_env, base, started, report, cancel, sync })
     }

@@ -5,6 +5,7 @@ mod caller;
 mod dialogue;
 mod exec;
 mod handles;
+mod handover;
 mod interactive;
 mod iteration;
 mod land;

@@ -213,26 +213,39 @@ impl Default for LoopOptions {
 }
 
 impl LoopOptions {
-    /// Refuses options that contradict each other or the agent.
+    pub fn fallback(&self) -> &[Agent] {
+        self.retry.as_ref().map_or(&[], |retry| &retry.fallback)
+    }
+
+    /// Refuses options that contradict each other, the agent or a fallback.
     pub(super) fn validate(&self, agent: &Agent) -> Result<()> {
         let (name, output) = (&agent.name, self.output.as_ref());
         let has_single_tag = output.is_some_and(|output| output.shape.single_tag().is_some());
         let problem = if self.resume_session.is_some() && self.max_iterations > 1.0 {
-            "resumeSession cannot be combined with maxIterations > 1: only one iteration can continue a session".into()
+            "resumeSession cannot be combined with maxIterations > 1: only one iteration can continue a session"
         } else if self.fork_session && self.resume_session.is_none() {
-            "forkSession requires resumeSession, to name the session to fork".into()
+            "forkSession requires resumeSession, to name the session to fork"
         } else if self.fork_session && !agent.can_fork {
             return Err(crate::agent::fork_not_supported(name));
         } else if has_single_tag && self.max_iterations != 1.0 {
-            "output requires maxIterations to be 1; `output: { tags }` works with more".into()
-        } else if output.is_some_and(|output| output.max_retries > 0) && agent.sessions.is_none() {
-            format!(
-                "output.maxRetries requires an agent provider that supports session resumption, and {name} does not"
-            )
+            "output requires maxIterations to be 1; `output: { tags }` works with more"
         } else {
-            return self.budget.check_reported(agent);
+            return [agent]
+                .into_iter()
+                .chain(self.fallback())
+                .try_for_each(|it| self.check_fits(it));
         };
         Err(Error::plain(problem))
+    }
+
+    fn check_fits(&self, agent: &Agent) -> Result<()> {
+        if self.output.as_ref().is_some_and(|it| it.max_retries > 0) && agent.sessions.is_none() {
+            return Err(Error::plain(format!(
+                "output.maxRetries requires an agent provider that supports session resumption, and {} does not",
+                agent.name
+            )));
+        }
+        self.budget.check_reported(agent)
     }
 }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::agent::IterationResult;
 use crate::agent::meter::Spend;
 use crate::error::Error;
-use crate::events::{Commit, PullRequestLink, RunEnd, RunId};
+use crate::events::{AgentWork, Commit, PullRequestLink, RunEnd, RunId};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +23,9 @@ pub struct RunResult {
     pub git: GitOutcome,
     #[serde(flatten)]
     pub spent: Spend,
+    /// With `retry.fallback`: what each agent did, in the order in which they worked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agents: Option<Vec<AgentWork>>,
     pub iterations: Vec<IterationResult>,
     /// The signal that ended the loop, or undefined if the iterations ran out.
     pub completion_signal: Option<String>,
@@ -107,6 +110,9 @@ pub struct PartialResult {
     pub preserved_worktree_path: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iterations: Option<Vec<IterationResult>>,
+    /// With `retry.fallback`: what each agent did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agents: Option<Vec<AgentWork>>,
     /// The last session, for `resumeSession`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,

@@ -6,6 +6,7 @@ use futures_util::TryFutureExt;
 
 use super::agent::{AgentOutcome, AgentRunner, IterationResult, sessions};
 use super::exec::exec_failed;
+use super::handover::Handovers;
 use super::iteration::Iteration;
 use super::options::BLOCKED_SIGNAL;
 use crate::agent::{Agent, AgentRequest};
@@ -49,6 +50,7 @@ impl Task<'_, '_> {
 pub struct UnattendedAgent<'a> {
     pub runner: AgentRunner<'a>,
     pub progress: Progress,
+    pub handovers: Handovers,
 }
 
 /// What an unattended agent has done in the run so far.
@@ -63,7 +65,9 @@ pub struct Progress {
     pub raw_tags: BTreeMap<String, String>,
     /// The iteration's prompt, for a repair that has no session to resume.
     prompt: String,
-    resumable_session: Option<String>,
+    /// Whether `prompt` continues a conversation, which a fallback would not know.
+    is_continuation: bool,
+    pub resumable_session: Option<String>,
 }
 
 impl UnattendedAgent<'_> {
@@ -73,7 +77,13 @@ impl UnattendedAgent<'_> {
         prompt: &Prompt,
         resume: Option<Resume<'_>>,
     ) -> Result<()> {
-        let (Self { runner, progress }, sandbox) = (&mut *self, iteration.agent_sandbox());
+        let Self { runner, progress, handovers } = self;
+        Box::pin(handovers.prepare(runner, iteration)).await?;
+        progress.is_continuation = resume.is_some();
+        if !progress.is_continuation {
+            handovers.choose_agent(runner);
+        }
+        let sandbox = handovers.sandbox(runner, iteration);
         // On a handle, all iterations share one sandbox, and so the sessions in it.
         let has_session = iteration.tree.is_shared && !progress.iterations.is_empty();
         if let Some(Resume { session_id, fork }) = resume.filter(|_| !has_session) {
@@ -90,10 +100,11 @@ impl UnattendedAgent<'_> {
             }
         }
         let request = request(progress.prompt.clone(), resume);
-        let mut outcome = runner.run(sandbox, request, iteration.sync).await?;
+        let task = Some(&*progress.prompt).filter(|_| !progress.is_continuation);
+        let mut outcome = handovers.run(runner, iteration, request, task).await?;
         self.record_answer(iteration, &mut outcome).await?;
 
-        let Self { runner, progress } = self;
+        let Self { runner, progress, .. } = self;
         progress.resumable_session = outcome.resumable;
         progress.iterations.push(outcome.iteration);
         progress.completion_signal = outcome.signal.or(progress.completion_signal.take());
@@ -106,25 +117,28 @@ impl UnattendedAgent<'_> {
 
     /// Gives the agent the verifier's instructions, in the iteration's session if it can.
     pub async fn repair(&mut self, iteration: &Iteration<'_>, mut prompt: String) -> Result<()> {
-        let (Self { runner, progress }, sandbox) = (&mut *self, iteration.agent_sandbox());
-        let session = progress.resumable_session.as_deref();
-        if session.is_none() {
-            let task = format!("<task>\n{}\n</task>", progress.prompt);
-            prompt = format!("You have worked on this task already:\n\n{task}\n\n{prompt}");
-        }
+        let Self { runner, progress, handovers } = self;
         if let Some((task, signal)) =
             runner.options.task.as_ref().zip(runner.options.completion_signals.first())
         {
             task.repair_started().await?;
             prompt += &format!(" Once that is done, end your answer with {signal}");
         }
-        let request = request(prompt, session.map(|session_id| Resume { session_id, fork: false }));
-        let mut outcome = runner.run(sandbox, request, iteration.sync).await?;
+        let with_task =
+            |intro| format!("{intro}:\n\n<task>\n{}\n</task>\n\n{prompt}", progress.prompt);
+        let request = match progress.resumable_session.as_deref() {
+            Some(session_id) => request(prompt.clone(), Some(Resume { session_id, fork: false })),
+            None => request(with_task("You have worked on this task already"), None),
+        };
+        let task = (!progress.is_continuation).then(|| with_task("The task is this"));
+        let mut outcome = handovers.run(runner, iteration, request, task.as_deref()).await?;
         self.record_answer(iteration, &mut outcome).await?;
 
         let progress = &mut self.progress;
         // A repair belongs to its iteration, whose result names the latest session.
-        if let (Some(_), Some(last)) = (&outcome.resumable, progress.iterations.last_mut()) {
+        if let Some(last) = progress.iterations.last_mut()
+            && (outcome.resumable.is_some() || last.fallback != outcome.iteration.fallback)
+        {
             *last = outcome.iteration;
         }
         progress.resumable_session = outcome.resumable;
@@ -160,11 +174,9 @@ fn is_blocked(answer: &str, signal: &str) -> bool {
 
 fn request(prompt: String, resume: Option<Resume<'_>>) -> AgentRequest {
     AgentRequest {
-        prompt,
-        dangerously_skip_permissions: true,
         resume_session: resume.map(|resume| resume.session_id.into()),
         fork_session: resume.is_some_and(|resume| resume.fork),
-        max_budget_usd: None,
+        ..AgentRequest::unattended(prompt)
     }
 }
 

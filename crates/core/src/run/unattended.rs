@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use futures_util::future::try_join_all;
+
+use super::agent::fallback::AgentList;
 use super::agent::{AgentRunner, IterationResult, RunTotals, sessions};
 use super::caller::{Caller, RunContext};
+use super::handover::Handovers;
 use super::options::{BranchStrategy, LoopOptions, PromptOptions, WorktreeOptions};
 use super::pull_request::{Publisher, Work, summary_of};
 use super::reporting::UnqueuedRun;
@@ -70,9 +74,10 @@ pub(super) async fn run_in(
         Err(error) => return Err(reporting::end_unstarted(caller, report, error).await),
     };
 
-    let (totals, progress) = Default::default();
-    let runner = AgentRunner { caller, agent: &prompt.agent, options, report, totals };
-    let agent = UnattendedAgent { runner, progress };
+    let (totals, progress, handovers) = Default::default();
+    let agents = AgentList::new(&prompt.agent, options.fallback());
+    let runner = AgentRunner { caller, agents, options, report, totals };
+    let agent = UnattendedAgent { runner, progress, handovers };
     let mut run = RunLoop { context, scope, agent, pull_request: None };
     let outcome = Box::pin(run.run(prompt)).await.map_err(|error| context.explain(error));
     let git = pipeline::finish(run.scope, outcome.as_ref().err(), report).await;
@@ -94,6 +99,8 @@ pub(super) async fn run_in(
     let (run_id, mut end) = (report.run_id(), git.run_end());
     (end.completion_signal, end.session_id) =
         (completion_signal.clone(), session.session_id.clone());
+    let agents = Some(run.agent.handovers.work).filter(|work| !work.is_empty());
+    end.agents.clone_from(&agents);
     report.end(outcome.as_ref().err(), end).await;
 
     let tags = match outcome {
@@ -101,7 +108,8 @@ pub(super) async fn run_in(
         Err(error) => {
             let IterationResult { session_id, session_file_path, .. } = session;
             let (iterations, spent, git) = (Some(iterations), Some(spent), git.into());
-            let partial = PartialResult { iterations, session_id, session_file_path, spent, ..git };
+            let partial =
+                PartialResult { iterations, session_id, session_file_path, spent, agents, ..git };
             return Err(RunFailure::of_run(run_id, error, partial));
         }
     };
@@ -109,6 +117,7 @@ pub(super) async fn run_in(
         run_id,
         git,
         spent,
+        agents,
         iterations,
         completion_signal,
         stdout,
@@ -134,6 +143,10 @@ impl RunLoop<'_> {
             task.run_started(report.run_id()).await?;
         }
         let publisher = Box::pin(self.connect_forge(prompt)).await?;
+        let (dir, provider) = (&self.scope.branches.repo.dir, &self.scope.spec.provider);
+        let env_of = |agent| prompt.fallback_env(agent, self.context.host, dir, provider);
+        let envs = try_join_all(options.fallback().iter().map(env_of)).await?;
+        self.agent.handovers = Handovers::new(envs);
         let prompt = prompt.render(&self.scope.branches, report)?;
         let (session, fork) = (options.resume_session.as_deref(), options.fork_session);
         let resume = session.map(|session_id| Resume { session_id, fork });
@@ -183,7 +196,7 @@ impl RunLoop<'_> {
 
     async fn open_pull_request(&self, publisher: &Publisher) -> Result<Option<PullRequestLink>> {
         let (RunContext { report, cancel, .. }, plan) = (self.context, &self.scope.branches);
-        let AgentRunner { agent, options, totals, .. } = &self.agent.runner;
+        let AgentRunner { agents, options, totals, .. } = &self.agent.runner;
         let retry = OutageRetry { report, cancel, has_connected: true };
         let branch = TaskBranch { repo: &plan.repo, name: &plan.branch };
         let commits = branch.commits_beyond(&[&publisher.fetch_base(retry).await?]).await?;
@@ -199,7 +212,7 @@ impl RunLoop<'_> {
             summary: &summary_of(&self.agent.progress.last_answer, &options.completion_signals),
             check: options.verify.as_ref().map(|it| &*it.command),
             was_reviewed: false,
-            agent: &agent.name,
+            agent: &agents.current().name,
             spent: totals.spent,
         };
         let steps = async {
@@ -253,9 +266,16 @@ impl RunLoop<'_> {
 
     /// The latest session, or why the agent can't resume it.
     async fn resumable_session(&self) -> Result<String, &'static str> {
-        let (agent, host) = (self.agent.runner.agent, self.context.host);
-        let session = &self.agent.runner.totals.session;
-        let id = session.session_id.clone().ok_or("the agent named no session.")?;
+        let (agent, host) = (self.agent.runner.agents.current(), self.context.host);
+        self.agent
+            .runner
+            .totals
+            .session
+            .session_id
+            .as_ref()
+            .ok_or("the agent named no session.")?;
+        let id = self.agent.progress.resumable_session.clone();
+        let id = id.ok_or("the agent can't resume its session.")?;
         let went_with_sandbox = self.scope.reuse == Reuse::Nothing
             && self.scope.spec.provider.capabilities().has_own_home
             && !agent.capture_sessions;

@@ -12,6 +12,7 @@ pub mod kubernetes;
 pub mod labels;
 pub mod mounts;
 pub mod native;
+pub mod services;
 mod sink;
 mod terminal;
 mod tls;
@@ -41,6 +42,8 @@ use crate::process::{CleanupGuard, Env, Host, Output, Stdin, Stdout, Terminal};
 const KILL_SCRIPT: &str = include_str!("kill.sh");
 const RESUME_SCRIPT: &str =
     r#"cd /proc; for file in $(grep -l "$1" [0-9]*/environ); do kill -CONT "${file%/*}"; done"#;
+
+const START_TIMEOUT: Timeout = Timeout::seconds(120.0);
 
 /// Carries messages that tell the user what a launch is waiting for.
 pub type NoticeSender = mpsc::UnboundedSender<String>;
@@ -150,7 +153,7 @@ impl LaunchRequest {
 #[async_trait]
 pub trait Launcher: Send + Sync {
     fn start_timeout(&self) -> Timeout {
-        Timeout::seconds(120.0)
+        START_TIMEOUT
     }
 
     fn may_enforce_egress(&self) -> bool {

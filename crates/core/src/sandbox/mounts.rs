@@ -54,13 +54,23 @@ pub fn join(base: &str, path: &str) -> String {
     format!("/{}", parts.join("/"))
 }
 
+/// Normalises a relative path. `None` if it could leave its base or enter `.git`.
+pub fn relative_folder(text: &str) -> Option<String> {
+    let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let is_reserved = |part: &&str| *part == ".." || part.eq_ignore_ascii_case(".git");
+    let is_plain = !text.starts_with(['/', '~']) && !text.contains(['\\', ':', '*', '\0']);
+    (is_plain && !parts.is_empty() && !parts.iter().any(is_reserved)).then(|| parts.join("/"))
+}
+
 #[cfg(test)]
 #[cfg(unix)]
 mod tests {
     use std::path::Path;
 
+    use proptest::prelude::*;
+
     use super::*;
-    use crate::testing::host;
+    use crate::testing::{host, seeded};
 
     #[test]
     fn user_paths_resolve_against_homes_and_the_workspace() {
@@ -74,5 +84,17 @@ mod tests {
             ("/usr/bin".into(), format!("{WORKSPACE}/~b"))
         );
         assert!(resolve("~root", "/x").unwrap_err().message.contains("does not exist"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn a_path_stays_below_its_base_and_out_of_git(text in r"(/|\.|\.\.|a|\.git|\\){0,6}") {
+            if let Some(path) = relative_folder(&text) {
+                prop_assert_eq!(join("/base", &text), format!("/base/{path}"));
+                prop_assert!(path.split('/').all(|part| part != ".git"));
+            }
+        }
     }
 }

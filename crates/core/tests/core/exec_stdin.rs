@@ -130,6 +130,7 @@ impl Fixture {
             limits: ResourceLimits::default(),
             ports: Vec::new(),
             private_paths: Vec::new(),
+            services: Vec::new(),
             tail_chars: DEFAULT_TAIL_CHARS,
         };
         Some(Self::new(&options, variables).await)

@@ -114,7 +114,7 @@ pub async fn next_steps(plan: &InitPlan, host: &Host, git: Option<&Git>, is_buil
     if plan.used_tracker() == Some(Tracker::Custom) {
         let flag = match plan.agent.name {
             "opencode" => " --prompt",
-            "copilot" => " -i",
+            "copilot" | "gemini" => " -i",
             _ => "",
         };
         steps.push(format!(

@@ -76,11 +76,17 @@ fn variables(plan: &InitPlan) -> Value {
     };
     // A JSON string is also a TypeScript string literal.
     let literal = |text: &str| serde_json::Value::from(text).to_string();
+    let arguments = match agent.acp_command(&plan.model) {
+        Some(command) => {
+            format!("{{ name: {}, command: {} }}", literal(agent.name), literal(&command))
+        }
+        None => literal(&plan.model),
+    };
     let image = plan.sandbox.engine().and(plan.image.image_name.as_deref());
     let sandbox_options = image.map(|name| format!("{{ imageName: {} }}", literal(name)));
     context! {
         factory => agent.factory,
-        agent => format!("{}({})", agent.factory, literal(&plan.model)),
+        agent => format!("{}({arguments})", agent.factory),
         agent_title => agent.title,
         agent_program => agent.program,
         agent_source,

@@ -71,7 +71,7 @@ impl ClaudeCode {
 }
 
 impl AgentCli for ClaudeCode {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         "claude-code"
     }
 

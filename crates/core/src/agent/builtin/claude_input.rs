@@ -8,7 +8,8 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use crate::agent::json::{self, JsonExt};
-use crate::agent::{InputState, LiveCommand, LiveInput};
+use crate::agent::{Events, InputState, LiveCommand, LiveInput};
+use crate::events::Delivery;
 use crate::process::Stdin;
 
 pub const FLAGS: &str = "--input-format stream-json --replay-user-messages";
@@ -95,22 +96,22 @@ impl ClaudeInput {
 }
 
 impl LiveInput for ClaudeInput {
-    fn read(&mut self, line: &str) -> bool {
+    fn read(&mut self, line: &str) -> Option<Events> {
         if self.prompt.is_some() && [IS_BINARY, IS_SCRIPT].contains(&line) {
             self.start(line == IS_BINARY);
-            return false;
+            return None;
         }
         match self.kind_of(line) {
             // The CLI still works through what it has been sent, and then exits.
             LineKind::Result => self.stdin = None,
             LineKind::Echo { id } => {
                 self.unread.retain(|unread| *unread != id);
-                return false;
+                return None;
             }
-            LineKind::Lifecycle => return false,
+            LineKind::Lifecycle => return None,
             LineKind::Other => {}
         }
-        true
+        Some(Vec::new())
     }
 
     fn without_own_lines(&self, stdout: &str) -> String {
@@ -131,8 +132,9 @@ impl LiveInput for ClaudeInput {
         }
     }
 
-    fn send(&mut self, message: &str) -> bool {
-        self.write_message(message).map(|id| self.unread.push(id)).is_some()
+    fn send(&mut self, message: &str) -> Option<Delivery> {
+        self.unread.push(self.write_message(message)?);
+        Some(Delivery::Live)
     }
 
     fn unread(&self) -> usize {
@@ -154,8 +156,8 @@ mod tests {
     #[test]
     fn a_script_gets_the_plain_prompt_and_the_end_of_input() {
         let LiveCommand { mut stdin, mut input, .. } = command("", "", "go");
-        assert!(input.read("a profile's greeting") && input.state() == InputState::Busy);
-        assert!(!input.read(IS_SCRIPT) && input.state() == InputState::Unsupported);
+        assert!(input.read("a profile's greeting").is_some() && input.state() == InputState::Busy);
+        assert!(input.read(IS_SCRIPT).is_none() && input.state() == InputState::Unsupported);
         let chunks = [(); 2].map(|()| stdin.next().now_or_never().unwrap());
         assert_eq!(chunks, [Some("go".into()), None]);
     }
@@ -176,15 +178,15 @@ mod tests {
         let LiveCommand { mut stdin, mut input, .. } = command("", "", "/go");
         input.read(IS_BINARY);
         assert_eq!(next_line(&mut stdin)["message"]["content"], "-\n/go");
-        assert!(input.send("a \"b\"\nc") && input.unread() == 1);
+        assert!(input.send("a \"b\"\nc").is_some() && input.unread() == 1);
         let mut echo = next_line(&mut stdin);
         assert_eq!(echo["message"]["content"], "a \"b\"\nc");
         echo["isReplay"] = true.into();
-        assert!(!input.read(&echo.to_string()) && input.unread() == 0);
+        assert!(input.read(&echo.to_string()).is_none() && input.unread() == 0);
 
-        assert!(input.read(r#"{"type":"assistant","input":{"type":"result"}}"#));
+        assert!(input.read(r#"{"type":"assistant","input":{"type":"result"}}"#).is_some());
         assert_eq!(input.state(), InputState::Open);
-        assert!(input.read(r#"{"is_error":false,"type":"result"}"#));
-        assert!(!input.send("late") && stdin.next().now_or_never() == Some(None));
+        assert!(input.read(r#"{"is_error":false,"type":"result"}"#).is_some());
+        assert!(input.send("late").is_none() && stdin.next().now_or_never() == Some(None));
     }
 }

@@ -35,7 +35,7 @@ pub struct Codex {
 }
 
 impl AgentCli for Codex {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         "codex"
     }
 

@@ -38,7 +38,7 @@ pub fn sessions(dirs: SessionDirs) -> Arc<dyn SessionStore> {
 }
 
 impl AgentCli for Cursor {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         "cursor"
     }
 

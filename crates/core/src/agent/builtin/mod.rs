@@ -18,10 +18,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::acp::Acp;
+use super::catalog;
 use super::meter::Meter;
-use super::{
-    Agent, AgentCli, AgentDriver, AgentRequest, CommonOptions, Events, LiveCommand, PrintCommand,
-};
+use super::{Agent, AgentCli, AgentDriver, AgentRequest, CommonOptions, Events, PrintCommand};
 use crate::error::{Error, Result};
 use crate::process::Env;
 
@@ -35,14 +35,22 @@ pub fn agent(name: &str, model: String) -> Result<Agent> {
         "cursor" => Box::new(cursor::Cursor { common }),
         "opencode" => Box::new(opencode::OpenCode { common, ..Default::default() }),
         "pi" => Box::new(pi::Pi { common, ..Default::default() }),
-        _ => return Err(Error::plain(format!("There is no built-in agent \"{name}\""))),
+        _ => {
+            let command = catalog::find(name).and_then(|entry| entry.acp_command(&common.model));
+            let unknown = || Error::plain(format!("There is no built-in agent \"{name}\""));
+            Box::new(Acp {
+                name: name.into(),
+                command: command.ok_or_else(unknown)?,
+                auth_method: None,
+            })
+        }
     };
     Ok(Agent {
         name: cli.name().into(),
         env: Env::new(),
         capture_sessions: false,
         can_fork: false,
-        supports_interactive: true,
+        supports_interactive: cli.as_acp().is_none(),
         driver: Arc::new(CliDriver(cli)),
         sessions: None,
     })
@@ -60,8 +68,8 @@ impl AgentDriver for CliDriver {
         Ok(self.0.interactive_args(request))
     }
 
-    fn live_command(&self, request: &AgentRequest) -> Option<LiveCommand> {
-        self.builtin_cli()?.live_command(request)
+    fn unwrapped_cli(&self) -> Option<&dyn AgentCli> {
+        self.builtin_cli()
     }
 
     fn builtin_cli(&self) -> Option<&dyn AgentCli> {

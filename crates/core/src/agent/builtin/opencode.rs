@@ -27,7 +27,7 @@ pub struct OpenCode {
 }
 
 impl AgentCli for OpenCode {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         "opencode"
     }
 

@@ -23,7 +23,7 @@ pub struct Pi {
 }
 
 impl AgentCli for Pi {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         "pi"
     }
 

@@ -24,7 +24,10 @@ fn all(text: &str) -> [Box<dyn AgentCli>; 6] {
 async fn each_listed_agent_starts_its_own_program_on_the_model() {
     for entry in &AGENTS {
         let agent = agent(entry.name, "m-1".into()).unwrap();
-        let argv = agent.driver.interactive_args(&AgentRequest::default()).await.unwrap();
+        let argv = match agent.as_acp() {
+            Some(acp) => acp.command.split(' ').map(Into::into).collect(),
+            None => agent.driver.interactive_args(&AgentRequest::default()).await.unwrap(),
+        };
         assert_eq!([&agent.name, &argv[0]], [entry.name, entry.program]);
         assert!(argv.contains(&"m-1".into()), "{argv:?}");
     }

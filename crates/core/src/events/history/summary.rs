@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::FailureReason;
 use crate::events::event::{Commit, EventKind, RunEnd, RunEvent, RunId, RunInfo, Target};
 use crate::events::sanitize::truncated;
-use crate::events::{Phase, PullRequestLink, Refusal, Usage, plural};
+use crate::events::{AgentWork, Phase, PullRequestLink, Refusal, Usage, plural};
 
 const MAX_REFUSALS: usize = 10;
 const MAX_TITLE_CHARS: usize = 100;
@@ -28,6 +28,9 @@ pub struct RunSummary {
     /// The id of the backlog's task that it worked on.
     pub task: Option<String>,
     pub agent: String,
+    /// With `retry.fallback`: what each agent did. Until the run ends, only who has taken over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agents: Option<Vec<AgentWork>>,
     pub sandbox: String,
     pub outcome: Outcome,
     /// The start of the error, or why the run may be unfinished.
@@ -138,6 +141,12 @@ impl RunSummary {
             EventKind::Usage { total_usage, cost_usd } => {
                 (self.total_usage, self.cost_usd) = (*total_usage, *cost_usd);
             }
+            EventKind::HandedOver { from, to, reason } => {
+                let work = |name: &String| AgentWork { name: name.clone(), ..AgentWork::default() };
+                let agents = self.agents.get_or_insert_with(|| vec![work(from)]);
+                agents.last_mut().into_iter().for_each(|last| last.stopped_by = *reason);
+                agents.push(work(to));
+            }
             EventKind::Checked { passed, .. } => self.check_passed = Some(*passed),
             EventKind::Landed { .. } => (self.has_landed, self.is_landing) = (true, true),
             EventKind::Refused(it)
@@ -178,6 +187,7 @@ impl RunSummary {
         });
         self.reason = end.error.as_ref().map(|it| truncated(it, MAX_REASON_CHARS)).or(unfinished);
         (self.agent_failure, self.session_id) = (end.agent_failure, end.session_id.clone());
+        self.agents.clone_from(&end.agents);
         self.worktree.clone_from(&end.preserved_worktree_path);
         self.handle_worktree.clone_from(&end.handle_worktree_path);
         (self.status, self.ended_at) = (None, Some(time));

@@ -6,6 +6,7 @@
 pub(super) mod bootstrap;
 mod budget;
 mod completion;
+pub(super) mod fallback;
 mod retry;
 mod runner;
 pub(super) mod sessions;
@@ -17,6 +18,6 @@ mod turn;
 
 pub use budget::Budget;
 pub use retry::{DEFAULT_MAX_WAIT, RetryPolicy};
-pub(super) use runner::{AgentOutcome, AgentRunner, RunTotals};
+pub(super) use runner::{AgentOutcome, AgentRunner, RunStep, RunTotals};
 pub use transcript::IterationResult;
 pub(super) use turn::AgentSandbox;

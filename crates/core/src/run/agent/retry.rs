@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use crate::agent::Agent;
 use crate::agent::failure::FailureCause;
 use crate::cancel::{Cancel, Timeout, unless_cancelled};
 use crate::error::{FailureReason, Result};
@@ -19,17 +20,18 @@ const MAX_BACKOFF_SECONDS: f64 = 900.0;
 /// Timers stop while a laptop sleeps, so the wall clock is checked this often.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone)]
 pub struct RetryPolicy {
-    /// The most tries, including the first. A whole number, or infinity.
+    /// The most tries, including the first. A whole number, or infinity. One try is of all the agents.
     pub attempts: f64,
     pub max_wait: Timeout,
+    pub fallback: Vec<Agent>,
 }
 
 pub(super) enum RetryDecision {
     Wait(Duration),
-    /// With a line to add to the error, if waiting could have helped.
-    GiveUp(Option<String>),
+    /// With a line to add to the error.
+    GiveUp(String),
 }
 
 impl RetryPolicy {
@@ -42,14 +44,10 @@ impl RetryPolicy {
         jitter: f64,
         host: &Host,
     ) -> RetryDecision {
-        let first_seconds = match cause.reason {
-            FailureReason::UsageLimit => 10.0,
-            FailureReason::Overloaded => 2.0,
-            FailureReason::Auth | FailureReason::Other => return RetryDecision::GiveUp(None),
-        };
+        let first_seconds = if cause.reason == FailureReason::UsageLimit { 10.0 } else { 2.0 };
         if f64::from(tries) >= self.attempts {
             let why = format!("Gave up after {tries} attempt(s). Raise retry.attempts for more.");
-            return RetryDecision::GiveUp(Some(why));
+            return RetryDecision::GiveUp(why);
         }
         let longest = self.max_wait.duration();
         let Some(reset) = cause.resets_at.filter(|reset| *reset >= now) else {
@@ -59,30 +57,35 @@ impl RetryPolicy {
         };
         let wait = reset.duration_since(now).unsigned_abs();
         if wait > longest {
-            return RetryDecision::GiveUp(Some(format!(
+            return RetryDecision::GiveUp(format!(
                 "It resets at {}, which is further off than retry.maxWaitSeconds ({}).",
                 reset.to_zoned(time_zone(host)).strftime("%Y-%m-%d %H:%M:%S %:z"),
                 longest.as_secs_f64()
-            )));
+            ));
         }
         // A little extra, since clocks differ and parallel runs should not all retry at once.
         RetryDecision::Wait((wait + Duration::from_secs_f64(1.0 + 2.0 * jitter)).min(longest))
     }
 }
 
+/// `None` for a failure that neither a wait nor another agent would get past.
+pub fn reason_to_retry(reason: FailureReason) -> Option<RetryReason> {
+    match reason {
+        FailureReason::UsageLimit => Some(RetryReason::UsageLimit),
+        FailureReason::Overloaded => Some(RetryReason::Overloaded),
+        FailureReason::Auth | FailureReason::Other => None,
+    }
+}
+
 /// Waits until `duration` has passed on either the monotonic clock or the wall clock.
 pub async fn wait(
-    reason: FailureReason,
+    reason: RetryReason,
     duration: Duration,
     report: &Reporter,
     cancel: &Cancel,
 ) -> Result<()> {
     let deadline = Instant::now() + duration;
     let until = Timestamp::now().checked_add(duration).unwrap_or(Timestamp::MAX);
-    let reason = match reason {
-        FailureReason::UsageLimit => RetryReason::UsageLimit,
-        _ => RetryReason::Overloaded,
-    };
     let duration_ms = duration.as_millis() as u64;
     report.emit(EventKind::WaitingToRetry { reason, until, duration_ms });
     while Instant::now() < deadline
@@ -98,8 +101,11 @@ pub async fn wait(
 mod tests {
     use super::*;
 
-    const RETRY: RetryPolicy =
-        RetryPolicy { attempts: f64::INFINITY, max_wait: Timeout::seconds(3600.0) };
+    const RETRY: RetryPolicy = RetryPolicy {
+        attempts: f64::INFINITY,
+        max_wait: Timeout::seconds(3600.0),
+        fallback: Vec::new(),
+    };
 
     fn seconds(
         retry: RetryPolicy,

@@ -2,17 +2,18 @@
 
 use jiff::Timestamp;
 
+use super::fallback::AgentList;
 use super::retry::{self, RetryDecision};
 use super::sessions;
 use super::steering::{CARRY_ON, Messages};
 use super::transcript::{IterationResult, Transcript};
 use super::turn::{AgentSandbox, Turn, TurnContext};
+use crate::agent::AgentRequest;
 use crate::agent::failure::FailureCause;
 use crate::agent::meter::Spend;
-use crate::agent::{Agent, AgentRequest};
 use crate::cancel;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Delivery, EventKind, Level, Reporter};
+use crate::events::{Delivery, EventKind, Level, Reporter, RetryReason};
 use crate::prompt::output::AgentAnswer;
 use crate::run::caller::Caller;
 use crate::run::options::LoopOptions;
@@ -24,7 +25,7 @@ const CONTINUE_PROMPT: &str = "An error of the model's API interrupted you, and 
 pub struct AgentRunner<'a> {
     pub caller: &'a Caller,
     pub report: &'a Reporter,
-    pub agent: &'a Agent,
+    pub agents: AgentList<'a>,
     pub options: &'a LoopOptions,
     pub totals: RunTotals,
 }
@@ -35,8 +36,19 @@ pub struct RunTotals {
     /// From the latest turn that reported a session.
     pub session: IterationResult,
     pub spent: Spend,
+    /// The part of `spent` that has yet to be put down to an agent.
+    pub uncredited: Spend,
     has_warned_of_budget: bool,
     messages: Messages,
+}
+
+pub enum RunStep {
+    Answered(Box<AgentOutcome>),
+    /// The agent at `next` in the list is to take over.
+    HandOver {
+        next: usize,
+        reason: RetryReason,
+    },
 }
 
 pub struct AgentOutcome {
@@ -52,21 +64,23 @@ impl<'a> AgentRunner<'a> {
     where
         'a: 's,
     {
-        let Self { caller, report, agent, options, .. } = *self;
-        TurnContext { caller, report, agent, options, sandbox }
+        let Self { caller, report, options, .. } = *self;
+        TurnContext { caller, report, agent: self.agents.current(), options, sandbox }
     }
 
     /// Runs turns until one succeeds with no message left for the agent, or fails in a way that
-    /// `retry` does not cover.
+    /// a wait does not mend. `failures` counts the tries of this prompt, by any agent.
     pub async fn run(
         &mut self,
         sandbox: AgentSandbox<'_>,
         mut request: AgentRequest,
         sync: WorkspaceSync<'_>,
-    ) -> Result<AgentOutcome> {
+        failures: &mut u32,
+        may_hand_over: bool,
+    ) -> Result<RunStep> {
         let context = self.context(sandbox);
         let TurnContext { report, options, .. } = context;
-        let (mut failures, mut delivery) = (0, Delivery::Prompt);
+        let mut delivery = Delivery::Prompt;
         loop {
             request.max_budget_usd = options.budget.usd_left(&self.totals.spent)?;
             while self.totals.messages.take(report, delivery) {}
@@ -84,13 +98,13 @@ impl<'a> AgentRunner<'a> {
                     let signal = transcript.signal(&result).cloned();
                     let answer = AgentAnswer { result, earlier_text: transcript.text };
                     let iteration = transcript.iteration;
-                    return Ok(AgentOutcome { iteration, answer, signal, resumable });
+                    let outcome = AgentOutcome { iteration, answer, signal, resumable };
+                    return Ok(RunStep::Answered(outcome.into()));
                 }
-                Err(error) => {
-                    failures += 1;
-                    self.wait_to_retry(error, failures, sync).await?;
-                    CONTINUE_PROMPT
-                }
+                Err(error) => match self.recover(error, failures, may_hand_over, sync).await? {
+                    (next, _) if next == self.agents.position() => CONTINUE_PROMPT,
+                    (next, reason) => return Ok(RunStep::HandOver { next, reason }),
+                },
             };
             let is_known = has_prompt || transcript.iteration.session_file_path.is_some();
             if let Some(id) = resumable
@@ -109,29 +123,45 @@ impl<'a> AgentRunner<'a> {
         }
     }
 
-    /// Waits out `error`, the agent's latest of `failures`, or else fails with it.
-    async fn wait_to_retry(
-        &self,
+    /// Finds the agent to go on with after `error`, and waits if all have failed. Or else fails with it.
+    async fn recover(
+        &mut self,
         mut error: Error,
-        failures: u32,
+        failures: &mut u32,
+        may_hand_over: bool,
         sync: WorkspaceSync<'_>,
-    ) -> Result<()> {
+    ) -> Result<(usize, RetryReason)> {
         let Self { caller, report, options, .. } = *self;
         let ErrorKind::Agent { reason, resets_at } = *error.kind else { return Err(error) };
-        let Some(policy) = options.retry else { return Err(error) };
-        options.budget.check(&self.totals.spent)?;
         let (cause, now) = (FailureCause { reason, resets_at }, Timestamp::now());
-        let wait = match policy.decide(cause, failures, now, fastrand::f64(), &caller.host) {
+        let Some((policy, reason)) = options.retry.as_ref().zip(retry::reason_to_retry(reason))
+        else {
+            return Err(error);
+        };
+        options.budget.check(&self.totals.spent)?;
+        self.agents.note_failure(cause, now);
+        if let Some(next) = self.agents.first_available(now).filter(|_| may_hand_over) {
+            report.status(Level::Warning, &error.message);
+            return Ok((next, reason));
+        }
+
+        *failures += 1;
+        let soonest = self.agents.soonest().filter(|_| may_hand_over);
+        let (next, cause) = soonest.unwrap_or((self.agents.position(), cause));
+        let wait = match policy.decide(cause, *failures, now, fastrand::f64(), &caller.host) {
             RetryDecision::Wait(wait) => wait,
             RetryDecision::GiveUp(why) => {
-                error.message.extend(why.map(|why| format!("\n{why}")));
+                error.message += &format!("\n{why}");
                 return Err(error);
             }
         };
         report.status(Level::Warning, &error.message);
         // A remote sandbox may not survive the wait.
         sync.sync_out().await?;
-        retry::wait(reason, wait, report, &caller.cancel).await
+        let awaited = retry::reason_to_retry(cause.reason).unwrap_or(reason);
+        retry::wait(awaited, wait, report, &caller.cancel).await?;
+        self.agents.forget_failures(Timestamp::now());
+        Ok((next, reason))
     }
 
     /// Runs a turn and captures its session. Also returns the session's id, if it can be resumed.
@@ -154,15 +184,17 @@ impl<'a> AgentRunner<'a> {
 
         turn.report_usage();
         self.totals.spent = turn.spent();
+        self.totals.uncredited = self.totals.uncredited + turn.own_spend();
         context.sandbox.meter.inspect(|meter| meter.reset());
         if turn.transcript.has_called_tool || (output.is_ok() && !turn.was_interrupted) {
             self.totals.messages.mark_read(turn.unread_messages());
         }
+        turn.transcript.iteration.fallback = self.agents.position().checked_sub(1);
         let iteration = &turn.transcript.iteration;
         if iteration.session_id.is_some() {
             self.totals.session = iteration.clone();
         }
-        let can_resume = session.is_ok() && agent.sessions.is_some();
+        let can_resume = session.is_ok() && agent.sessions.is_some() && turn.can_resume();
         let resumable = iteration.session_id.clone().filter(|_| can_resume);
         // An agent that was interrupted early has no session yet, and starts afresh.
         let session = if turn.was_interrupted { Ok(None) } else { session };
@@ -182,7 +214,7 @@ impl<'a> AgentRunner<'a> {
     fn warn_if_unmeasured(&mut self) {
         let keys = self.options.budget.unmeasured(&self.totals.spent).join(" and ");
         if !keys.is_empty() && !std::mem::replace(&mut self.totals.has_warned_of_budget, true) {
-            let name = &self.agent.name;
+            let name = &self.agents.current().name;
             let text = format!("{keys} has no effect so far: {name} has reported no such figure.");
             self.report.notice(&text);
         }

@@ -38,6 +38,9 @@ pub async fn check_resumable(
     let Some(store) = &agent.sessions else {
         return Err(Error::plain(format!("{} does not support resumeSession", agent.name)));
     };
+    if agent.as_acp().is_some() {
+        return Ok(());
+    }
     let find = async {
         let detail = if !capabilities.has_own_home {
             // The agent filed the session under whichever worktree it ran in, so search them all.
@@ -75,7 +78,8 @@ async fn is_mounted(host: &Host, agent: &Agent, id: &str) -> bool {
 /// searched. In a sandbox, it must be `known` from a capture, or from how far the agent got.
 pub(super) async fn was_written(context: TurnContext<'_>, id: &str, is_known: bool) -> bool {
     let TurnContext { caller, agent, sandbox, .. } = context;
-    let store = agent.sessions.as_ref().filter(|_| !sandbox.capabilities.has_own_home);
+    let is_searchable = !sandbox.capabilities.has_own_home && agent.as_acp().is_none();
+    let store = agent.sessions.as_ref().filter(|_| is_searchable);
     let Some(store) = store else { return is_known };
     let found = unless_cancelled(&caller.cancel, store.find(&caller.host, id)).await.flatten();
     !found.is_ok_and(|found| found.path.is_none())

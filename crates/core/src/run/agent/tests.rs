@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use self::Step::{Exit, Print, Sleep};
-use super::runner::AgentOutcome;
+use super::fallback::AgentList;
+use super::runner::{AgentOutcome, RunStep};
 use super::{AgentRunner, AgentSandbox, Budget, RetryPolicy, RunTotals};
 use crate::agent::meter::Meter;
 use crate::agent::{Agent, AgentCli, AgentDriver, AgentEvent, AgentRequest, PrintCommand, builtin};
@@ -153,9 +154,19 @@ async fn run_with(
         WorkspaceContext { worktree: None, sandbox: &inner, report, cancel: &caller.cancel };
     let sync = WorkspaceSync { workspace: &*fake, context };
     let totals = RunTotals::default();
-    let mut runner = AgentRunner { caller, report, agent: &agent, options: &options, totals };
+    let mut runner = AgentRunner {
+        caller,
+        report,
+        agents: AgentList::new(&agent, &[]),
+        options: &options,
+        totals,
+    };
     let start = Instant::now();
-    let outcome = Box::pin(runner.run(sandbox, AgentRequest::default(), sync)).await;
+    let step = Box::pin(runner.run(sandbox, AgentRequest::default(), sync, &mut 0, true)).await;
+    let outcome = step.map(|step| match step {
+        RunStep::Answered(outcome) => *outcome,
+        RunStep::HandOver { .. } => panic!("there is no fallback"),
+    });
     let (history, shown) = (fake.history.lock().clone(), console.0.lock().clone());
     Observed { outcome, seconds: start.elapsed().as_secs(), history, shown }
 }
@@ -180,7 +191,8 @@ fn idle(seconds: f64) -> LoopOptions {
 }
 
 fn retrying(attempts: f64) -> LoopOptions {
-    let retry = Some(RetryPolicy { attempts, max_wait: Timeout::seconds(7200.0) });
+    let retry =
+        Some(RetryPolicy { attempts, max_wait: Timeout::seconds(7200.0), fallback: Vec::new() });
     LoopOptions { retry, ..LoopOptions::default() }
 }
 

@@ -17,6 +17,9 @@ const KEPT_TEXT_BYTES: usize = 8 * 1024 * 1024;
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(feature = "testing", derive(ts_rs::TS), ts(optional_fields))]
 pub struct IterationResult {
+    /// Set if an agent of `retry.fallback` finished it: that agent's index there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<usize>,
     /// For `resumeSession`.
     pub session_id: Option<String>,
     /// The session's file on the host, if it was captured from a sandbox.

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::sync::mpsc::Receiver;
 
@@ -13,12 +14,12 @@ use super::transcript::Transcript;
 use crate::agent::failure::{self, FailureCause};
 use crate::agent::meter::{Meter, MeterReading, Spend};
 use crate::agent::{
-    Agent, AgentEvent, AgentRequest, InputState, LiveCommand, LiveInput, PrintCommand,
+    Agent, AgentEvent, AgentRequest, InputState, LiveCommand, LiveInput, PrintCommand, TurnEnd,
 };
-use crate::cancel::{Timeout, sleep, unless_cancelled};
+use crate::cancel::{Timeout, sleep, timeout, unless_cancelled, with_grace};
 use crate::egress::TokenMeter;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Delivery, EventBuffer, EventKind, Level, Reporter, Usage, plural};
+use crate::events::{EventBuffer, EventKind, Level, Reporter, Usage, plural};
 use crate::process::{Env, Output, Stdin, Stdout, line_channel};
 use crate::run::caller::Caller;
 use crate::run::exec::exec_failed;
@@ -26,6 +27,11 @@ use crate::run::options::LoopOptions;
 use crate::sandbox::{Capabilities, Exec, FileSharing, Sandbox};
 
 const MINUTE: Duration = Duration::from_secs(60);
+
+const FIRST_LINES_BYTES: usize = 4096;
+
+/// How long an agent that can be asked to stop gets before it is killed.
+const CANCEL_GRACE: Duration = Duration::from_secs(2);
 
 /// The sandbox of one iteration.
 #[derive(Clone, Copy)]
@@ -53,10 +59,25 @@ impl AgentSandbox<'_> {
         }
     }
 
-    /// An open stdin would slow a remote command, and Windows's own shell is not POSIX.
+    pub(super) fn has_posix_shell(&self) -> bool {
+        !cfg!(windows) || self.capabilities.files != FileSharing::Host
+    }
+
+    /// For an agent that can do without. An open stdin would slow a remote command.
     fn keeps_stdin_open(&self) -> bool {
-        let is_cmd = cfg!(windows) && self.capabilities.files == FileSharing::Host;
-        self.inner.info().streams_stdin && !self.capabilities.is_remote && !is_cmd
+        self.inner.info().streams_stdin && !self.capabilities.is_remote && self.has_posix_shell()
+    }
+
+    /// Fails if `agent` needs an open stdin, which this sandbox can't give it.
+    pub(super) fn check_stdin(&self, agent: &Agent) -> Result<()> {
+        if agent.as_acp().is_none() || self.inner.info().streams_stdin {
+            return Ok(());
+        }
+        Err(Error::plain(format!(
+            "{} speaks ACP, which needs a stdin that stays open, and this sandbox's exec has none. \
+             Use a built-in provider's exec, or a built-in agent.",
+            agent.name
+        )))
     }
 }
 
@@ -78,6 +99,8 @@ pub struct Turn<'a> {
     /// As in the last `Usage` event.
     reported: Spend,
     input: Option<Box<dyn LiveInput>>,
+    /// The start of what a [`LiveInput`] got, since a command that is killed returns no output.
+    first_lines: String,
     /// Whether the agent was stopped so that it can be given a message.
     pub was_interrupted: bool,
 }
@@ -89,6 +112,8 @@ enum StreamOutcome {
     Hanging,
     /// The user has sent a message that the agent can't take while it runs.
     Interrupted,
+    /// The agent neither answered nor exited by its [`LiveInput::deadline`].
+    Overdue,
 }
 
 impl<'a> Turn<'a> {
@@ -96,8 +121,18 @@ impl<'a> Turn<'a> {
         let buffer = EventBuffer::new(context.report);
         let transcript = Transcript::new(&context.options.completion_signals);
         let (meter, reported, input) = (context.agent.meter(), spent_before, None);
-        let was_interrupted = false;
-        Self { context, buffer, transcript, meter, spent_before, reported, input, was_interrupted }
+        let (first_lines, was_interrupted) = Default::default();
+        Self {
+            context,
+            buffer,
+            transcript,
+            meter,
+            spent_before,
+            reported,
+            input,
+            first_lines,
+            was_interrupted,
+        }
     }
 
     /// Emits the run's totals, if they have changed.
@@ -113,22 +148,36 @@ impl<'a> Turn<'a> {
         self.input.as_ref().map_or(0, |input| input.unread())
     }
 
+    pub fn can_resume(&self) -> bool {
+        self.input.as_ref().is_none_or(|input| input.can_resume())
+    }
+
+    fn reading(&self) -> MeterReading {
+        let live = self.input.as_ref().and_then(|input| input.reading());
+        live.unwrap_or_else(|| self.meter.reading())
+    }
+
     /// What the run has spent, this turn included.
     pub fn spent(&self) -> Spend {
-        let metered = self.meter.reading().spent;
+        self.spent_before + self.own_spend()
+    }
+
+    pub fn own_spend(&self) -> Spend {
+        let metered = self.reading().spent;
         // The proxy also sees what the agent leaves out, or what a program of its own spends.
         let counts =
             [self.context.sandbox.proxied_usage(), metered.usage.or(self.transcript.total_usage)];
         let tokens = |usage: &Usage| usage.all_input_tokens() + usage.output_tokens;
         let usage = counts.into_iter().flatten().max_by(|a, b| tokens(a).total_cmp(&tokens(b)));
-        self.spent_before + Spend { usage, ..metered }
+        Spend { usage, ..metered }
     }
 
     /// Returns the agent's output. However this ends, the agent is no longer running.
     pub async fn run(&mut self, request: &AgentRequest, messages: &mut Messages) -> Result<String> {
-        let TurnContext { caller: Caller { cancel, .. }, report, sandbox, .. } = self.context;
+        let TurnContext { caller: Caller { cancel, .. }, report, agent, sandbox, .. } =
+            self.context;
         let (command, stdin) = unless_cancelled(cancel, self.command(request)).await??;
-        let (sender, lines) = line_channel();
+        let (sender, mut lines) = line_channel();
         let exec = Exec {
             cwd: Some(sandbox.cwd.into()),
             stdin,
@@ -136,17 +185,29 @@ impl<'a> Turn<'a> {
             stdout: Stdout::Lines(sender),
             ..Exec::new(&command)
         };
-        let kill = cancel.child_token();
         report.emit(EventKind::Prompt { text: request.prompt.clone() });
         report.emit(EventKind::AgentStarted);
-        let watch = async {
-            let outcome = unless_cancelled(cancel, self.watch(lines, messages)).await.flatten();
-            if !matches!(outcome, Ok(StreamOutcome::Ended)) {
-                kill.cancel();
-            }
-            outcome
-        };
-        let (exited, outcome) = tokio::join!(sandbox.inner.exec(exec, &kill), watch);
+        let grace = if agent.as_acp().is_some() { CANCEL_GRACE } else { Duration::ZERO };
+        let this = &mut *self;
+        let (exited, outcome) = with_grace(cancel, grace, async |kill| {
+            let watch = async {
+                let watch = this.watch(&mut lines, messages);
+                let outcome = unless_cancelled(cancel, watch).await.flatten();
+                if outcome.is_err() {
+                    timeout(grace, this.ask_to_stop(&mut lines)).await.ok();
+                }
+                if !matches!(outcome, Ok(StreamOutcome::Ended)) {
+                    kill.cancel();
+                }
+                drop(lines);
+                outcome
+            };
+            tokio::join!(sandbox.inner.exec(exec, &kill), watch)
+        })
+        .await;
+        if let Some(warning) = self.input.as_ref().and_then(|input| input.warning()) {
+            report.notice(&format!("{} {warning}.", agent.name));
+        }
         // Biased, so that the log gets the last text even on an abort, which skips the observer.
         tokio::select! {
             biased;
@@ -158,6 +219,11 @@ impl<'a> Turn<'a> {
             StreamOutcome::Ended => {
                 self.check_exit(exited.map_err(|error| exec_failed(error, &command))?)?
             }
+            StreamOutcome::Overdue => match exited {
+                Err(error) if !error.is_aborted() => return Err(exec_failed(error, &command)),
+                _ => self
+                    .check_exit(Output { stdout: self.first_lines.clone(), ..Output::default() })?,
+            },
             StreamOutcome::Hanging => {
                 let problem = "The completion signal was seen but the agent process is hanging";
                 report.status(Level::Warning, &format!("{problem}, so it was stopped"));
@@ -186,14 +252,32 @@ impl<'a> Turn<'a> {
     /// The command and its stdin, which stays open if the agent and the sandbox allow it.
     async fn command(&mut self, request: &AgentRequest) -> Result<(String, Stdin)> {
         let TurnContext { agent, sandbox, .. } = self.context;
-        let live = sandbox.keeps_stdin_open().then(|| agent.driver.live_command(request)).flatten();
-        if let Some(LiveCommand { command, stdin, input }) = live {
-            self.input = Some(input);
-            return Ok((command, stdin));
+        sandbox.check_stdin(agent)?;
+        let cli = agent.driver.unwrapped_cli().filter(|_| sandbox.keeps_stdin_open());
+        let LiveCommand { command, stdin, input } = match cli
+            .and_then(|it| it.live_command(request))
+        {
+            Some(live) => live,
+            None => {
+                let built = with_idle_timeout(self.context, agent.driver.print_command(request));
+                let PrintCommand { command, stdin } = built.await?;
+                let Some(acp) = agent.as_acp() else {
+                    return Ok((command, stdin.map_or(Stdin::Closed, Stdin::bytes)));
+                };
+                acp.start(command, request, sandbox.cwd)
+            }
+        };
+        self.input = Some(input);
+        Ok((command, stdin))
+    }
+
+    /// Gives an agent that can be cancelled the chance to stop its tools and save its session.
+    async fn ask_to_stop(&mut self, lines: &mut Receiver<Vec<String>>) {
+        if self.input.as_mut().is_some_and(|input| input.cancel()) {
+            while let Some(batch) = lines.recv().await
+                && self.read(batch).await.is_ok()
+            {}
         }
-        let built = with_idle_timeout(self.context, agent.driver.print_command(request));
-        let PrintCommand { command, stdin } = built.await?;
-        Ok((command, stdin.map_or(Stdin::Closed, Stdin::bytes)))
     }
 
     /// Completes `output` with what the agent's `session` adds: its final cost, and why it failed.
@@ -202,7 +286,7 @@ impl<'a> Turn<'a> {
         if let Some(session) = session {
             self.meter.read_session(session);
         }
-        let reading = self.meter.reading();
+        let reading = self.reading();
         if reading.has_hit_budget && !output.as_ref().is_err_and(Error::is_aborted) {
             budget.check_after_cli_limit(&self.spent_before, &reading.spent)?;
         }
@@ -230,10 +314,21 @@ impl<'a> Turn<'a> {
         }
         let (name, transcript) = (&self.context.agent.name, &self.transcript);
         let detail = transcript.failure_detail(&output);
-        let mut message = match (output.exit_code, &transcript.error) {
-            (0, None) => return Ok(output.stdout),
-            (0, Some(error)) => format!("{name} reported an error:\n{error}"),
-            (code, _) => format!("{name} exited with code {code}:\n{detail}"),
+        let end = self.input.as_ref().and_then(|input| input.end());
+        let mut message = match (end, output.exit_code, &transcript.error) {
+            (Some(TurnEnd::Answered), _, None) | (None, 0, None) => return Ok(output.stdout),
+            (Some(TurnEnd::Failed(problem)), ..) => {
+                let kind = ErrorKind::Agent { reason: Default::default(), resets_at: None };
+                return Err(Error::new(kind, format!("{name} {problem}")));
+            }
+            (Some(TurnEnd::Unanswered(problem)), code, _) => {
+                let code = if code == 0 { String::new() } else { format!(" (exit code {code})") };
+                format!("{name} {problem}{code}:\n{detail}").trim_end_matches([':', '\n']).into()
+            }
+            (Some(_), _, Some(error)) | (_, 0, Some(error)) => {
+                format!("{name} reported an error:\n{error}")
+            }
+            (None, code, _) => format!("{name} exited with code {code}:\n{detail}"),
         };
         if let Some(advice) = failure::advice(&message) {
             message = format!("{}\n{advice}", message.trim_end());
@@ -246,7 +341,7 @@ impl<'a> Turn<'a> {
     /// Reads stdout until it ends, a timeout expires, the budget is exceeded or the user interrupts.
     async fn watch(
         &mut self,
-        mut lines: Receiver<Vec<String>>,
+        lines: &mut Receiver<Vec<String>>,
         messages: &mut Messages,
     ) -> Result<StreamOutcome> {
         let TurnContext { report, options, sandbox, .. } = self.context;
@@ -260,14 +355,20 @@ impl<'a> Turn<'a> {
                 // If it can't be killed, the message waits for the end of the turn.
                 Some(InputState::Unsupported) | None => sandbox.inner.can_kill(),
             };
+            let deadline = self.input.as_ref().and_then(|input| input.deadline());
             tokio::select! {
                 biased;
-                text = report.inbox.next(), if takes_message => {
-                    if !self.input.as_mut().is_some_and(|it| it.send(&steering::live(&text))) {
-                        return Ok(StreamOutcome::Interrupted);
+                Some(()) = OptionFuture::from(deadline.map(tokio::time::sleep_until)) => {
+                    if !self.input.as_mut().is_some_and(|input| input.outlasts_deadline()) {
+                        let is_steered = self.unread_messages() > 0;
+                        return Ok(if is_steered { StreamOutcome::Interrupted } else { StreamOutcome::Overdue });
                     }
+                }
+                text = report.inbox.next(), if takes_message => {
+                    let sent = self.input.as_mut().and_then(|it| it.send(&steering::live(&text)));
+                    let Some(delivery) = sent else { return Ok(StreamOutcome::Interrupted) };
                     self.buffer.flush().await;
-                    messages.take(report, Delivery::Live);
+                    messages.take(report, delivery);
                     self.transcript.forget_signals();
                     if std::mem::take(&mut is_done) {
                         timeout.set(sleep(idle.duration()));
@@ -284,7 +385,7 @@ impl<'a> Turn<'a> {
                     self.read(batch).await?;
                     // A CLI that is stopping by itself is left to finish writing its session.
                     let can_stop = |it: MeterReading| !it.needs_session && !it.has_hit_budget;
-                    if budget.is_set() && can_stop(self.meter.reading()) {
+                    if budget.is_set() && can_stop(self.reading()) {
                         budget.check(&self.spent())?;
                     }
                     // Restarted after reading, so that a slow callback does not count as idle time.
@@ -296,7 +397,11 @@ impl<'a> Turn<'a> {
                 }
                 () = self.buffer.flush_due() => self.buffer.flush().await,
                 () = &mut timeout => {
-                    return if is_done { Ok(StreamOutcome::Hanging) } else { Err(idle_error(idle)) };
+                    return match (is_done, deadline) {
+                        (true, _) => Ok(StreamOutcome::Hanging),
+                        (false, Some(_)) if self.unread_messages() == 0 => Ok(StreamOutcome::Overdue),
+                        (false, _) => Err(idle_error(idle)),
+                    };
                 }
                 () = &mut minute, if !is_done => {
                     minute.set(sleep(MINUTE));
@@ -309,16 +414,29 @@ impl<'a> Turn<'a> {
     }
 
     async fn read(&mut self, mut lines: Vec<String>) -> Result<()> {
+        // For each line that is kept: the input's events, and whether the agent read a message since the last.
+        let (mut additions, mut has_read) = (Vec::new(), false);
         if let Some(input) = &mut self.input {
-            let unread = input.unread();
-            lines.retain(|line| input.read(line));
-            if input.unread() < unread {
-                self.transcript.forget_signals();
-            }
+            lines.retain(|line| {
+                if self.first_lines.len() + line.len() < FIRST_LINES_BYTES {
+                    self.first_lines.extend([line, "\n"]);
+                }
+                let (unread, events) = (input.unread(), input.read(line));
+                has_read |= input.unread() < unread;
+                events
+                    .map(|events| additions.push((events, std::mem::take(&mut has_read))))
+                    .is_some()
+            });
         }
+        let mut additions = additions.into_iter();
         let parsed = self.context.agent.driver.read_lines(&lines, &mut *self.meter);
         let parsed = with_idle_timeout(self.context, parsed).await?;
-        for (line, events) in lines.into_iter().zip(parsed) {
+        for (line, mut events) in lines.into_iter().zip(parsed) {
+            let (added, follows_message) = additions.next().unwrap_or_default();
+            events.extend(added);
+            if follows_message {
+                self.transcript.forget_signals();
+            }
             // A parser that returns each line as text has dropped only its line feed.
             let is_whole_line = matches!(&events[..], [AgentEvent::Text { text }] if *text == line);
             let texts = events.iter().filter_map(|event| match event {
@@ -337,6 +455,9 @@ impl<'a> Turn<'a> {
             if is_whole_line {
                 self.transcript.end_line();
             }
+        }
+        if has_read {
+            self.transcript.forget_signals();
         }
         if self.buffer.deliver().await {
             self.report_usage();

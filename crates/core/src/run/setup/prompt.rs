@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::branches::BranchPlan;
 use crate::agent::{Agent, catalog};
 use crate::cancel::unless_cancelled;
+use crate::egress::configures_model;
 use crate::error::{Error, Result};
 use crate::events::{EventListener, Level, Reporter, Style};
 use crate::process::{Env, Host, Terminal, shell};
@@ -175,25 +176,45 @@ impl LoadedPrompt {
 
     /// The variables for a sandbox that is started for this agent.
     pub async fn sandbox_env(&self, host: &Host, dir: &Path, provider: &Provider) -> Result<Env> {
-        let own = self.agent_env(provider)?;
+        let own = self.agent_env(&self.agent, provider)?;
         Ok(provider_env(host, dir, provider).await?.into_iter().chain(own).collect())
     }
 
     /// The variables for this agent's commands, in a sandbox that was started without them.
     pub fn command_env(&self, provider: &Provider) -> Result<Env> {
-        let env = self.agent_env(provider)?;
+        self.command_env_of(&self.agent, provider)
+    }
+
+    /// The same for a fallback, which must not get the key or the server that the agent's `env` has.
+    pub async fn fallback_env(
+        &self,
+        fallback: &Agent,
+        host: &Host,
+        dir: &Path,
+        provider: &Provider,
+    ) -> Result<Env> {
+        let mut usual = provider_env(host, dir, provider).await?;
+        let inherited = |key| host.var(key).filter(|_| !provider.capabilities().is_confined);
+        let overridden = self.agent.env.keys().filter(|key| configures_model(key)).map(|key| {
+            (key.clone(), usual.remove(key).unwrap_or_else(|| inherited(key).unwrap_or("").into()))
+        });
+        Ok(overridden.chain(self.command_env_of(fallback, provider)?).collect())
+    }
+
+    fn command_env_of(&self, agent: &Agent, provider: &Provider) -> Result<Env> {
+        let env = self.agent_env(agent, provider)?;
         let invalid = env.keys().filter(|key| !shell::is_identifier(key));
         let advice = "Use letters, digits and underscores.";
         refuse_keys("Invalid agent provider env key(s)", invalid, advice).map(|()| env)
     }
 
-    fn agent_env(&self, provider: &Provider) -> Result<Env> {
-        let shared = self.agent.env.keys().filter(|key| provider.env.contains_key(*key));
+    fn agent_env(&self, agent: &Agent, provider: &Provider) -> Result<Env> {
+        let shared = agent.env.keys().filter(|key| provider.env.contains_key(*key));
         let problem = "Overlapping env keys between agent provider and sandbox provider";
         refuse_keys(problem, shared, "Set each in one of the two.")?;
-        secrets::register(&self.agent.env);
+        secrets::register(&agent.env);
         secrets::register(&self.env);
-        Ok(self.agent.env.clone().into_iter().chain(self.env.clone()).collect())
+        Ok(agent.env.clone().into_iter().chain(self.env.clone()).collect())
     }
 
     /// Asks the user for each placeholder that has no value.

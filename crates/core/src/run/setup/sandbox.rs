@@ -192,6 +192,20 @@ impl ActiveSandbox {
         }
     }
 
+    /// Lets `agent` work here. Returns the variables for its commands, of which `own` has the real values.
+    pub async fn admit(
+        &self,
+        agent: &str,
+        own: &Env,
+        report: &Reporter,
+        cancel: &Cancel,
+    ) -> Result<Env> {
+        match &self.egress {
+            Some(egress) => Box::pin(egress.admit(agent, own, &*self.inner, report, cancel)).await,
+            None => Ok(own.clone()),
+        }
+    }
+
     /// `command`, to be run in [`Self::cwd`].
     pub fn command(&self, command: &str) -> Exec {
         Exec { cwd: Some(self.cwd.clone()), ..Exec::new(command) }

@@ -21,7 +21,7 @@ use super::spec::ROOT;
 use super::spec::docker::variable_list;
 use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
-use crate::process::{Capture, Env, ProcessTree, TerminalSize};
+use crate::process::{Capture, Env, Output, ProcessTree, TerminalSize};
 use crate::sandbox::sink::{OutputSink, OutputStream};
 use crate::sandbox::{Exec, InteractiveExec, KILL_SCRIPT, RESUME_SCRIPT, mounts, terminal};
 
@@ -95,6 +95,15 @@ impl Container {
         self.run_helper(&["echo up"], false).await.is_ok_and(|(_, stdout)| stdout == "up\n")
     }
 
+    /// Runs a short command in this container or one of its services.
+    pub async fn run_in(&self, container: &str, argv: Vec<String>) -> Result<Output> {
+        let config = ExecConfig { cmd: Some(argv), ..ExecConfig::default() };
+        let command = self.create_exec_in(container, config, ProcessTree::unique()).await?;
+        let mut capture = Capture::default();
+        copy_output(command.start().await?.0, &mut capture).await?;
+        Ok(capture.finish(command.exit_code().await?).await)
+    }
+
     /// A command that runs `argv` under `supervise.sh`, as part of `tree`.
     fn supervised(&self, tree: &ProcessTree, argv: Vec<String>, mut env: Env) -> ExecConfig {
         tree.add_to(&mut env);
@@ -121,9 +130,18 @@ impl Container {
     }
 
     async fn create_exec(&self, config: ExecConfig, tree: ProcessTree) -> Result<EngineExec<'_>> {
+        self.create_exec_in(&self.spec.name, config, tree).await
+    }
+
+    async fn create_exec_in(
+        &self,
+        container: &str,
+        config: ExecConfig,
+        tree: ProcessTree,
+    ) -> Result<EngineExec<'_>> {
         let (sudo, tty) = (config.user.is_some(), config.tty == Some(true));
         let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
-        let created = self.engine.api.create_exec(&self.spec.name, config);
+        let created = self.engine.api.create_exec(container, config);
         let id = created.or_else(|error| self.explain(error)).await?.id;
         Ok(EngineExec { container: self, id, tree, sudo, tty })
     }

@@ -59,7 +59,10 @@ impl Inventory {
             let name = names.first()?.trim_start_matches('/');
             LabelledSandbox::read(name, |key| labels.get(key).cloned())
         };
-        Ok(listed.into_iter().filter_map(labelled).collect())
+        let mut all = Vec::from_iter(listed.into_iter().filter_map(labelled));
+        // A service's name extends its sandbox's, and Podman must remove the service first.
+        all.sort_by(|a, b| b.id.cmp(&a.id));
+        Ok(all)
     }
 
     pub async fn remove(&self, container: &str) -> Result<()> {

@@ -16,19 +16,24 @@ use super::engine::{ApiResult, Engine};
 use super::options::ContainerOptions;
 use super::sandbox::Container;
 use super::spec::{ContainerSpec, ROOT, docker, libpod};
-use crate::cancel::{Cancel, unless_cancelled};
+use crate::cancel::{Cancel, Timeout, unless_cancelled};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::Output;
 use crate::process::shell::quote;
 use crate::sandbox::egress::{FOLDER, Route};
-use crate::sandbox::{Exec, LaunchRequest, Launcher, Sandbox, remove_unstarted};
+use crate::sandbox::{Exec, LaunchRequest, Launcher, START_TIMEOUT, Sandbox, remove_unstarted};
 
 /// How long a new folder may take to appear in a virtual machine that syncs its shared files.
 const SHARING_DELAY: Duration = Duration::from_secs(1);
-const LIBPOD_CREATE: &str = "/libpod/containers/create";
+const PULL_TIMEOUT: Timeout = Timeout::seconds(600.0);
 
 #[async_trait]
 impl Launcher for ContainerOptions {
+    fn start_timeout(&self) -> Timeout {
+        let services = self.services.iter().map(|it| PULL_TIMEOUT.ms + it.ready_timeout.ms);
+        Timeout { ms: START_TIMEOUT.ms + services.fold(0.0, f64::max) }
+    }
+
     fn may_enforce_egress(&self) -> bool {
         true
     }
@@ -52,7 +57,10 @@ impl ContainerOptions {
         let (endpoint, mut env) = Endpoint::of(self.engine_kind, &request.host)?;
         env.extend(request.env);
         let mut request = LaunchRequest { env, ..request };
-        request.egress.clone().inspect(|egress| egress.prepare(&mut request, PORT, FOLDER));
+        if let Some(egress) = request.egress.clone() {
+            egress.bypass_for(&self.services);
+            egress.prepare(&mut request, PORT, FOLDER);
+        }
         let engine = unless_cancelled(cancel, Engine::connect(&request.host, endpoint)).await??;
         let resolving = ContainerSpec::resolve(self, &engine, request);
         let container = match unless_cancelled(cancel, resolving).await.flatten() {
@@ -63,9 +71,11 @@ impl ContainerOptions {
             }
         };
         let start = async {
+            let services = unless_cancelled(cancel, container.resolve_services()).await??;
             let started = unless_cancelled(cancel, container.create_and_start()).await;
             container.spec.probes.remove();
             started??;
+            unless_cancelled(cancel, container.start_services(&services)).await??;
             container.chown_created_folders(cancel).await
         };
         if let Err(error) = start.await {
@@ -113,13 +123,13 @@ impl Container {
     async fn create(&self, probes: &[&Path]) -> Result<ApiResult<Value>> {
         let Self { engine, spec, .. } = self;
         if engine.is_podman() {
-            return engine.create(LIBPOD_CREATE, libpod::create_body(spec, probes)).await;
+            return engine.create(libpod::CREATE, libpod::create_body(spec, probes)).await;
         }
         // Docker's `Binds` would create a missing source, so check the mounts first.
         let sources = probes.iter().copied().chain(spec.probes.sources());
         let checked = if engine.client.has_libpod() {
             // Podman's Docker-compatible API creates every missing source. Its own API refuses.
-            let created = engine.create(LIBPOD_CREATE, libpod::mount_check(spec, sources)).await?;
+            let created = engine.create(libpod::CREATE, libpod::mount_check(spec, sources)).await?;
             engine.remove(&spec.name).await?;
             created
         } else {

@@ -10,6 +10,7 @@ mod launch;
 mod options;
 mod removal;
 mod sandbox;
+mod services;
 mod spec;
 
 pub use self::inventory::Inventory;
@@ -17,5 +18,4 @@ pub use self::options::{
     ContainerOptions, Device, EngineKind, Memory, Port, ResourceLimits, default_image_name,
 };
 pub use self::removal::ContainerRecord;
-pub use self::spec::private_paths::parse as private_path;
 pub use self::spec::{can_run_as, default_ids};

@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::error::{Error, Result};
 use crate::git::names;
 use crate::sandbox::mounts::{self, HOME, Mount, WORKSPACE};
+use crate::sandbox::services::Service;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum EngineKind {
@@ -32,6 +33,7 @@ pub struct ContainerOptions {
     pub ports: Vec<Port>,
     /// Relative to the working directory.
     pub private_paths: Vec<String>,
+    pub services: Vec<Service>,
     pub tail_chars: usize,
 }
 
@@ -70,6 +72,13 @@ impl ContainerOptions {
         if let Some(network) = unpublishable.filter(|_| !ports.is_empty()) {
             return Err(Error::plain(format!(
                 "ports can't be published with network: \"{network}\". Remove one of the two."
+            )));
+        }
+        if let Some(network) =
+            find_mode(&["host", "container", "ns"]).filter(|_| !self.services.is_empty())
+        {
+            return Err(Error::plain(format!(
+                "services can't be kept to one sandbox with network: \"{network}\". Remove one of the two."
             )));
         }
         let mut bound = BTreeSet::new();

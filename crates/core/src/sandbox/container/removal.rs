@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
+use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -51,7 +52,7 @@ pub async fn run(engine: Engine, spec: Arc<ContainerSpec>, lock: Option<Lock>) -
     let mut removing = tokio::spawn({
         let (engine, record, host) = (engine.clone(), record.clone(), Arc::clone(&request.host));
         async move {
-            if engine.forbid_creation().await && engine.remove(&record.container).await.is_err() {
+            if engine.forbid_creation().await && record.remove(&engine).await.is_err() {
                 record.remove_until_done(&host, &report).await;
             }
             drop(lock);
@@ -80,11 +81,12 @@ pub async fn run(engine: Engine, spec: Arc<ContainerSpec>, lock: Option<Lock>) -
             drop(ManuallyDrop::into_inner(lease));
         }
     });
+    let names = [&record.services[..], std::slice::from_ref(name)].concat().join(" ");
     let why = failures.borrow().last_message.clone();
     let why = why.unwrap_or_else(|| format!("{} does not answer.", engine.name()));
     Some(format!(
         "{command} rm failed: {why}\nThe container may still be running, so Sandcastle keeps \
-         trying. To remove it yourself: {command} rm -f {name}"
+         trying. To remove it yourself: {command} rm -f {names}"
     ))
 }
 
@@ -92,6 +94,8 @@ pub async fn run(engine: Engine, spec: Arc<ContainerSpec>, lock: Option<Lock>) -
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ContainerRecord {
     container: String,
+    #[serde(default)]
+    services: Vec<String>,
     endpoint: Endpoint,
     mount_points: Option<PrivatePaths>,
     #[serde(default)]
@@ -102,7 +106,20 @@ impl ContainerRecord {
     pub(super) fn new(engine: &Engine, spec: &ContainerSpec) -> Self {
         let (container, endpoint) = (spec.name.clone(), engine.endpoint.clone());
         let (mount_points, probes) = (spec.private.clone(), spec.probes.clone());
-        Self { container, endpoint, mount_points, probes }
+        let services = spec.options.services.iter().map(|it| spec.service_container(it)).collect();
+        Self { container, services, endpoint, mount_points, probes }
+    }
+
+    /// Returns whether the sandbox's own container existed.
+    async fn remove(&self, engine: &Engine) -> Result<bool> {
+        let remove_services = || try_join_all(self.services.iter().map(|it| engine.remove(it)));
+        // Podman keeps a container while others are in its network namespace.
+        if engine.is_podman() || engine.client.has_libpod() {
+            remove_services().await?;
+            return engine.remove(&self.container).await;
+        }
+        let (services, existed) = tokio::join!(remove_services(), engine.remove(&self.container));
+        services.and(existed)
     }
 
     pub fn without_secrets(self) -> Self {
@@ -113,7 +130,7 @@ impl ContainerRecord {
         self.probes.remove();
         let removed = timeout(SWEEP_TIMEOUT, async {
             let engine = self.connect(host).await?;
-            let removed = remove_orphan(|| engine.remove(&self.container)).await;
+            let removed = remove_orphan(|| self.remove(&engine)).await;
             engine.disconnect().await;
             removed
         });
@@ -136,7 +153,7 @@ impl ContainerRecord {
         };
         let attempt = || async {
             let engine = self.connect(host).await.map_err(|error| record(error, false))?;
-            let removed = engine.remove(&self.container).await;
+            let removed = self.remove(&engine).await;
             engine.disconnect().await;
             removed.map_err(|error| record(error, true))
         };

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::mounts::Mount;
+use super::services::Service;
 use super::{Exec, LaunchRequest, Sandbox, mounts};
 use crate::cancel::{Cancel, Timeout, blocking, unless_cancelled};
 use crate::egress::{Admission, EgressOptions, Proxy};
@@ -79,7 +80,10 @@ struct State {
     route: Option<Route>,
     /// Whether a user's `create` stands between the run and the launcher.
     is_wrapped: bool,
+    has_admitted: bool,
     folder: String,
+    /// The names of the sandbox's services, which are not for the proxy.
+    services: Vec<String>,
     /// The certificate that the sandbox has been given.
     certificate: Vec<u8>,
     /// Why the sandbox has lost its network, until that has been reported.
@@ -166,7 +170,13 @@ impl SandboxEgress {
         } else {
             "localhost,127.0.0.1,::1"
         };
-        ["NO_PROXY", "no_proxy"].map(|name| (name.into(), own.into()))
+        let hosts = [&[own.to_owned()], &self.state.lock().services[..]].concat().join(",");
+        ["NO_PROXY", "no_proxy"].map(|name| (name.into(), hosts.clone()))
+    }
+
+    /// For a launcher, before [`Self::prepare`].
+    pub fn bypass_for(&self, services: &[Service]) {
+        self.state.lock().services = services.iter().map(|it| it.name.clone()).collect();
     }
 
     /// For a launcher whose sandbox has no network but this route.
@@ -268,7 +278,8 @@ impl SandboxEgress {
     ) -> Result<Env> {
         let all = self.env.clone().into_iter().chain(own.clone()).collect();
         let Admission { mut env, codex_login, unset } = self.proxy.admit(Some(agent), all).await?;
-        for variable in unset {
+        let is_first = !std::mem::replace(&mut self.state.lock().has_admitted, true);
+        for variable in unset.iter().filter(|_| is_first) {
             report.notice(&format!("egress.secrets names {variable}, which is not set."));
         }
         let write = async |command: String, text: String| {

@@ -18,7 +18,7 @@ use super::options::KubernetesOptions;
 use super::pod::Pod;
 use super::record::PodRecord;
 use super::status::{self, StartProgress};
-use super::{BACKOFF, LEASE, pause};
+use super::{BACKOFF, LEASE, pause, services};
 use crate::cancel::{self, Cancel, Timeout, unless_cancelled, with_grace};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sandbox::egress::{FOLDER, Route};
@@ -53,10 +53,10 @@ impl Launcher for KubernetesOptions {
         mut request: LaunchRequest,
         cancel: &Cancel,
     ) -> Result<Arc<dyn Sandbox>> {
-        request
-            .egress
-            .clone()
-            .inspect(|egress| egress.prepare(&mut request, sandcastle_relay::PORT, FOLDER));
+        if let Some(egress) = request.egress.clone() {
+            egress.bypass_for(&self.services);
+            egress.prepare(&mut request, sandcastle_relay::PORT, FOLDER);
+        }
         let repo = request.repo_or_open(&request.host.cwd).await.ok();
         let LaunchRequest { host, mut env, notices, egress, .. } = request;
         let (context, namespace) = (self.context.as_deref(), self.namespace.as_deref());
@@ -97,6 +97,11 @@ impl Launcher for KubernetesOptions {
             ..SandboxInfo::default()
         };
         heartbeat_task.spawn(Box::pin(Arc::clone(&heartbeat).keep_alive(socket)));
+        let ready = unless_cancelled(cancel, services::until_ready(&heartbeat, &self.services));
+        if let Err(error) = ready.await.flatten() {
+            remove_unstarted(&removal, &start.notices).await;
+            return Err(error);
+        }
 
         // The pod's own `HOME` wins, as a container's does.
         env.remove("HOME");
@@ -216,6 +221,7 @@ impl PodStart<'_> {
             };
             let mut is_stuck = false;
             while let Ok(Some(pod)) = tokio::time::timeout(STALL_TIMEOUT, changes.next()).await {
+                services::check_running(&pod, &self.options.services)?;
                 let progress = status::progress(&pod, was_throttled);
                 is_stuck = progress == StartProgress::Starting;
                 match progress {

@@ -13,6 +13,7 @@ mod network_policy;
 mod options;
 mod pod;
 mod record;
+mod services;
 mod status;
 
 use std::time::Duration;
@@ -23,7 +24,7 @@ pub use self::api::{ROLE_HINT, missing_permissions};
 pub use self::options::{KubernetesOptions, START_TIMEOUT};
 pub use self::record::PodRecord;
 
-/// The name of the pod's only container.
+/// The name of the sandbox's own container.
 const CONTAINER: &str = "agent";
 
 /// How long a pod lives without a heartbeat.

@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicBool;
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER, LEASE};
+use super::{CONTAINER, LEASE, services};
 use crate::cancel::Timeout;
 use crate::error::{Error, Result};
 use crate::process::DEFAULT_TAIL_CHARS;
+use crate::sandbox::services::Service;
 use crate::sandbox::{HOME, History, labels};
 
 /// The exit code of `init.sh` when its lease expires.
@@ -33,6 +34,7 @@ pub struct KubernetesOptions {
     pub node_selector: Value,
     pub tolerations: Value,
     pub pod_overrides: Value,
+    pub services: Vec<Service>,
     pub history: History,
     pub start_timeout: Timeout,
     pub tail_chars: usize,
@@ -53,6 +55,7 @@ impl KubernetesOptions {
             node_selector: Value::Null,
             tolerations: Value::Null,
             pod_overrides: Value::Null,
+            services: Vec::new(),
             history: History::Recent,
             start_timeout: START_TIMEOUT,
             tail_chars: DEFAULT_TAIL_CHARS,
@@ -77,7 +80,8 @@ impl KubernetesOptions {
             None if merged.pointer("/spec/containers/1").is_none() => Ok(self),
             None => Err(Error::plain(format!(
                 "podOverrides can't add a container beside `{CONTAINER}`, since it would keep an \
-                 abandoned pod running. Put it in initContainers, with restartPolicy: \"Always\"."
+                 abandoned pod running. Put it in `services`, or in initContainers with \
+                 restartPolicy: \"Always\"."
             ))),
             Some(path) => Err(Error::plain(format!(
                 "podOverrides can't change {}, which Sandcastle needs to find and stop the pod",
@@ -95,11 +99,10 @@ impl KubernetesOptions {
     }
 
     fn standard(&self, name: &str) -> Value {
-        // Kubernetes expands `$(NAME)`, and reads `$$` as `$`.
-        let script = include_str!("init.sh").replace('$', "$$");
+        let script = services::literal(include_str!("init.sh"));
         let init = format!("lease={} lease_expired={LEASE_EXPIRED}\n{script}", LEASE.as_secs());
         let secrets: Vec<_> = self.pull_secrets.iter().map(|it| json!({ "name": it })).collect();
-        json!({
+        let mut pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {
@@ -133,7 +136,9 @@ impl KubernetesOptions {
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                 }],
             },
-        })
+        });
+        services::add_to(&mut pod["spec"], &self.services);
+        pod
     }
 }
 

@@ -127,7 +127,7 @@ impl Dialogue {
             bootstrap: self.bootstrap,
             prompt,
             output: reader.output(),
-            retry: self.retry,
+            retry: self.retry.clone(),
             budget: self.budget,
             archive: SessionArchive::new(&caller.host, self.home.clone(), archive_name),
             earlier: state.snapshot.clone(),

@@ -12,8 +12,8 @@ use std::time::Duration;
 use backon::{ConstantBuilder, Retryable};
 use bollard::errors::Error as ApiError;
 use bollard::models::ImageConfig;
-use bollard::query_parameters::RemoveContainerOptions;
-use futures_util::FutureExt;
+use bollard::query_parameters::{CreateImageOptions, RemoveContainerOptions};
+use futures_util::{FutureExt, TryStreamExt};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -26,7 +26,7 @@ use self::stderr::LastStderrLine;
 use crate::cancel::{Cancel, timeout};
 use crate::error::{Error, Result};
 use crate::process::{Host, os};
-use crate::sandbox::root_cause;
+use crate::sandbox::{NoticeSender, root_cause};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -131,6 +131,37 @@ impl Engine {
     }
 
     pub async fn image(&self, image: &str) -> Result<ImageConfig> {
+        let command = self.command();
+        self.find_image(image).await?.ok_or_else(|| {
+            Error::plain(format!(
+                "Image '{image}' not found locally. Build it with `sandcastle {command} build-image` \
+                 or `{command} build -t {image} .sandcastle`, or pass another imageName."
+            ))
+        })
+    }
+
+    /// Like [`Self::image`], but pulls a missing one, with no credentials.
+    pub async fn pulled_image(&self, image: &str, notices: &NoticeSender) -> Result<ImageConfig> {
+        if let Some(config) = self.find_image(image).await? {
+            return Ok(config);
+        }
+        notices.send(format!("Pulling the image {image}")).ok();
+        // With no tag, the engine would pull them all.
+        let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
+        let from_image = Some(format!("{image}{}", if has_tag { "" } else { ":latest" }));
+        let options = CreateImageOptions { from_image, ..CreateImageOptions::default() };
+        let pull = self.api.create_image(Some(options), None, None).try_for_each(async |_| Ok(()));
+        pull.await.map_err(|error| {
+            let error = self.explain(&format!("pull '{image}'"), error);
+            Error::plain(format!(
+                "{error}\nIf it needs a login, pull it first: {} pull {image}",
+                self.command()
+            ))
+        })?;
+        self.image(image).await
+    }
+
+    async fn find_image(&self, image: &str) -> Result<Option<ImageConfig>> {
         let config = if self.is_podman() {
             // Only Podman's own API resolves a short image name as the `podman` command does.
             let name = utf8_percent_encode(image, NON_ALPHANUMERIC);
@@ -139,14 +170,11 @@ impl Engine {
         } else {
             self.api.inspect_image(image).await.map(|image| image.config)
         };
-        let command = self.command();
-        config.map(Option::unwrap_or_default).map_err(|error| match status(&error) {
-            Some(404) => Error::plain(format!(
-                "Image '{image}' not found locally. Build it with `sandcastle {command} build-image` \
-                 or `{command} build -t {image} .sandcastle`, or pass another imageName."
-            )),
-            _ => self.explain(&format!("inspect image '{image}'"), error),
-        })
+        match config {
+            Ok(config) => Ok(Some(config.unwrap_or_default())),
+            Err(error) if status(&error) == Some(404) => Ok(None),
+            Err(error) => Err(self.explain(&format!("inspect image '{image}'"), error)),
+        }
     }
 
     /// Sends a request to create a container, which runs to its end even if the caller is dropped.

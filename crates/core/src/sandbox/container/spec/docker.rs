@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{ContainerSpec, with_init};
 use crate::process::Env;
 use crate::sandbox::container::Device;
+use crate::sandbox::services::Service;
 
 /// A request that creates nothing, and whose error names the first of `sources` that the engine
 /// lacks: Docker checks `Mounts` before it looks for the image.
@@ -69,6 +70,7 @@ pub fn create_body(spec: &ContainerSpec) -> Value {
             "DeviceRequests": device_requests,
             "PortBindings": bindings,
             "NetworkMode": options.networks.first(),
+            "ExtraHosts": spec.service_hosts(),
             "GroupAdd": options.groups,
             "CapDrop": options.cap_drop,
             "NanoCpus": options.cpus.map(|cpus| (cpus * 1e9).round() as i64),
@@ -77,6 +79,17 @@ pub fn create_body(spec: &ContainerSpec) -> Value {
             "MemorySwap": memory,
             "PidsLimit": options.limits.pids,
         },
+    })
+}
+
+pub fn service_body(spec: &ContainerSpec, service: &Service) -> Value {
+    json!({
+        "Image": service.image,
+        "Entrypoint": service.entrypoint,
+        "Cmd": service.command,
+        "Env": variable_list(&service.env),
+        "Labels": spec.labels,
+        "HostConfig": { "NetworkMode": format!("container:{}", spec.name) },
     })
 }
 

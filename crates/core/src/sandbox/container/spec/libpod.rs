@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 use super::{ContainerSpec, with_init};
 use crate::process::os;
 use crate::sandbox::container::{Device, Port};
+use crate::sandbox::services::Service;
+
+pub const CREATE: &str = "/libpod/containers/create";
 
 /// A container that is never started. Creating it fails unless the engine has each of `sources`.
 pub fn mount_check<'a>(spec: &ContainerSpec, sources: impl Iterator<Item = &'a Path>) -> Value {
@@ -65,6 +68,7 @@ pub fn create_body(spec: &ContainerSpec, probes: &[&Path]) -> Value {
         "volumes": Value::from_iter(volumes),
         "portmappings": Value::from_iter(ports),
         "devices": Value::from_iter(devices.map(|path| json!({ "path": path }))),
+        "hostadd": spec.service_hosts(),
         "groups": groups,
         "cap_drop": options.cap_drop,
     });
@@ -87,6 +91,19 @@ pub fn create_body(spec: &ContainerSpec, probes: &[&Path]) -> Value {
     }
     options.networks.iter().for_each(|network| add_network(network, &mut body));
     body
+}
+
+pub fn service_body(spec: &ContainerSpec, service: &Service) -> Value {
+    json!({
+        "name": spec.service_container(service),
+        "image": service.image,
+        "entrypoint": service.entrypoint,
+        "command": service.command,
+        "env": service.env,
+        "labels": spec.labels,
+        "stop_timeout": 0,
+        "netns": { "nsmode": "container", "value": spec.name },
+    })
 }
 
 /// Reads `mode[:options]` or `name[:options]`, as `podman run --network` does.

@@ -14,6 +14,7 @@ use super::options::{ContainerOptions, EngineKind, default_image_name};
 use crate::error::{Error, Result};
 use crate::process::{Env, os};
 use crate::sandbox::mounts::Mount;
+use crate::sandbox::services::{ADDRESS, Service};
 use crate::sandbox::{HOME, LaunchRequest, WORKSPACE, allow_root, git_setup, labels};
 use crate::state::Lock;
 
@@ -105,6 +106,15 @@ impl ContainerSpec {
             volumes,
         };
         Ok((spec, lock))
+    }
+
+    pub fn service_container(&self, service: &Service) -> String {
+        format!("{}-{}", self.name, service.name)
+    }
+
+    /// Entries for `/etc/hosts`, as both engines take them.
+    fn service_hosts(&self) -> Vec<String> {
+        self.options.services.iter().map(|service| format!("{}:{ADDRESS}", service.name)).collect()
     }
 }
 

@@ -17,14 +17,6 @@ use crate::sandbox::LaunchRequest;
 use crate::sandbox::mounts::{Mount, join};
 use crate::state::{Lock, Locks, atomic, digest};
 
-/// Normalises a relative path. `None` if it could leave the working directory or enter `.git`.
-pub fn parse(text: &str) -> Option<String> {
-    let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    let is_reserved = |part: &&str| *part == ".." || part.eq_ignore_ascii_case(".git");
-    let is_plain = !text.starts_with(['/', '~']) && !text.contains(['\\', ':', '*', '\0']);
-    (is_plain && !parts.is_empty() && !parts.iter().any(is_reserved)).then(|| parts.join("/"))
-}
-
 /// One container's private folders. As stored, it is enough to remove their mount points.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PrivatePaths {
@@ -139,24 +131,4 @@ fn folders_down_to(root: &Path, folder: &str) -> impl Iterator<Item = PathBuf> {
         path.push(part);
         Some(path.clone())
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::testing::seeded;
-
-    proptest! {
-        #![proptest_config(seeded(256))]
-
-        #[test]
-        fn a_path_stays_below_its_base_and_out_of_git(text in r"(/|\.|\.\.|a|\.git|\\){0,6}") {
-            if let Some(path) = parse(&text) {
-                prop_assert_eq!(join("/base", &text), format!("/base/{path}"));
-                prop_assert!(path.split('/').all(|part| part != ".git"));
-            }
-        }
-    }
 }

@@ -28,6 +28,7 @@ use crate::cancel::timeout;
 use crate::error::{Error, Result};
 use crate::process::Host;
 use crate::sandbox::root_cause;
+use crate::sandbox::services::LOG_LINES;
 use crate::state::digest;
 
 pub const ROLE_HINT: &str = "Sandcastle needs a Role with create, get, watch and delete on pods, \
@@ -143,6 +144,13 @@ impl Cluster {
     pub async fn warnings(&self, name: &str) -> ClusterResult<Value> {
         let path = self.path("events?fieldSelector=type%3DWarning,involvedObject.name%3D") + name;
         self.call(REQUEST_TIMEOUT, |client| send(client, "GET", &path, None)).await
+    }
+
+    pub async fn log(&self, pod: &str, container: &str) -> ClusterResult<String> {
+        let path =
+            &self.path(&format!("pods/{pod}/log?container={container}&tailLines={LOG_LINES}"));
+        let read = |api: Client| async move { api.request_text(request("GET", path, None)?).await };
+        self.call(REQUEST_TIMEOUT, read).await
     }
 
     /// Yields the pod's state, if it exists, and then each change. The stream may end early.
