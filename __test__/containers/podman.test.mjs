@@ -19,6 +19,7 @@ import {
   podmanProcesses,
   podmanSandbox,
 } from "../support/sandboxes/podman.mjs";
+import { testServices } from "../support/sandboxes/services.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
 import { commit } from "../support/shell-agent.mjs";
@@ -31,6 +32,14 @@ const entryPoint = import.meta.resolve("@ai-hero/sandcastle/sandboxes/podman");
 // sandboxes/contract.test.mjs covers rootful Podman.
 if (isRootless)
   sandboxContract({ name: "rootless podman", ...withPodman, provider: podmanSandbox });
+
+testServices({
+  name: "podman",
+  ...withPodman,
+  provider: podmanSandbox,
+  left: podmanContainers,
+  parallel: 2,
+});
 
 const open = (s, options) => openSandbox(s, podmanSandbox(s, options));
 

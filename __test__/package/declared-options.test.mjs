@@ -61,7 +61,10 @@ test("the entry points and the handles read every declared option", async (s) =>
 test("the agents read every declared option", async () => {
   const agents = Object.entries({ claudeCode, codex, pi, cursor, opencode, copilot });
   const factories = agents.map(([name, agent]) => [name, (options) => agent("model", options)]);
-  await assertAllRead(Object.fromEntries(factories), every.agentOptions);
+  await assertAllRead(
+    { ...Object.fromEntries(factories), acp: sandcastle.acp },
+    every.agentOptions,
+  );
 });
 
 // seatbelt() has the options and the reader of bwrap().

@@ -11,12 +11,12 @@ const REAL = "the-real-credential-0123456789";
 
 async function main(
   tools,
-  { offline, publicApis, name, model, script, options, agentOptions, egress, dir },
+  { offline, publicApis, catalog, name, model, script, options, agentOptions, egress, dir },
 ) {
   const { url, close } = await (await import(offline)).startOfflineAgent(name, script);
   const keys = await (await import(publicApis)).startPublicApis(url, dir);
   const [agent, sandbox] = [
-    tools[name](model, agentOptions),
+    (await import(catalog)).allClis[name].factory(model, agentOptions),
     tools.docker({ ...options, network: undefined }),
   ];
   const result = await tools
@@ -50,6 +50,12 @@ const CASES = {
     env: { ANTHROPIC_API_KEY: REAL },
     sent: REAL,
   },
+  "Gemini over ACP with a key": {
+    name: "gemini",
+    model: "gemini-2.5-pro",
+    env: { GEMINI_API_KEY: REAL },
+    sent: REAL,
+  },
   "OpenCode with a key": {
     name: "opencode",
     model: "anthropic/claude-sonnet-4-5",
@@ -69,10 +75,14 @@ for (const [title, { name, model, env, extraArgs, login, sent }] of Object.entri
       "task-a": `cat /proc/[0-9]*/environ ~/.codex/auth.json >${seen}; ${commit("a")}`,
     };
     const publicApis = import.meta.resolve("../../support/agent-clis/public-apis.mjs");
-    const [agentOptions, egress] = [{ env, extraArgs }, { login: Boolean(login) }];
+    const [agentOptions, egress] = [
+      { env, ...(extraArgs && { extraArgs }) },
+      { login: Boolean(login) },
+    ];
     const data = {
       offline,
       publicApis,
+      catalog: import.meta.resolve("../../support/agent-clis/catalog.mjs"),
       name,
       model,
       script,

@@ -1,6 +1,5 @@
 // `sandcastle steer`, with the real CLIs in the middle of a tool call.
 import assert from "node:assert/strict";
-import { clis } from "../../support/agent-clis/catalog.mjs";
 import { docker, host, offline } from "../../support/agent-clis/isolation.mjs";
 import { assertExcludes, assertIncludes, until } from "../../support/assertions.mjs";
 import { cliSucceeds } from "../../support/cli/confined.mjs";
@@ -44,7 +43,7 @@ for (const setup of [host, docker]) {
   });
 }
 
-for (const name of Object.keys(clis).filter((it) => !["claudeCode", "copilot"].includes(it))) {
+for (const name of ["codex", "pi", "opencode", "gemini"]) {
   test(`${name} is stopped, and resumed with the message`, {
     needs: host.needs,
     timeout: 240_000,

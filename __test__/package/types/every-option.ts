@@ -9,6 +9,7 @@ import type { PodmanOptions } from "@ai-hero/sandcastle/sandboxes/podman";
 /** Options whose members are the user's own, or are passed on unread. */
 type Opaque =
   | "agent"
+  | "fallback"
   | "tracker"
   | "forge"
   | "signal"
@@ -63,7 +64,7 @@ export function callOptions(agent: Api.AgentProvider, sandbox: Api.SandboxProvid
     forkSession: true,
     verify: { command: "true", timeoutMs: 1, maxRepairs: 1, protect: ["test"] },
     pullRequest: { ...landing, title: "t" },
-    retry: { attempts: 1, maxWaitSeconds: 1 },
+    retry: { attempts: 1, maxWaitSeconds: 1, fallback: [agent] },
     budget: { tokens: 1, usd: 1 },
   };
   const output = { tags: ["x"], maxRetries: 1 };
@@ -112,6 +113,7 @@ export const agentOptions: {
   cursor: Every<Api.CursorOptions>;
   opencode: Every<Api.OpenCodeOptions>;
   copilot: Every<Api.CopilotOptions>;
+  acp: Every<Api.AcpOptions>;
 } = {
   claudeCode: {
     ...agent,
@@ -129,11 +131,20 @@ export const agentOptions: {
     sessionStorage: { hostSessionsDir: "/a", sandboxExportDir: "/b" },
   },
   copilot: { ...agent, effort: "low", sessionStorage },
+  acp: {
+    name: "a",
+    command: "a",
+    env: {},
+    captureSessions: true,
+    authMethod: "key",
+    sessionDirs: [],
+  },
 };
 
 export function providerOptions(folder: string) {
   const common = { env: {}, maxOutputTailChars: 1 };
   const native = { ...common, mounts: [{ hostPath: folder, sandboxPath: folder, readonly: true }] };
+  const db = { image: "i", env: {}, command: "c", entrypoint: "e", ready: "r", readyTimeoutMs: 1 };
   const docker: Every<Api.DockerOptions> = {
     ...native,
     imageName: "image",
@@ -149,6 +160,7 @@ export function providerOptions(folder: string) {
     pidsLimit: 100,
     ports: [3000],
     privatePaths: ["node_modules"],
+    services: { db },
   };
   const options: {
     noSandbox: Every<Api.NoSandboxOptions>;
@@ -175,6 +187,7 @@ export function providerOptions(folder: string) {
       podOverrides: {},
       fullHistory: true,
       startTimeoutMs: 1,
+      services: { db },
     },
   };
   return options;

@@ -1,5 +1,5 @@
 // The real agent CLIs: where each is installed, and what points it at the scripted model.
-import { claudeCode, codex, copilot, opencode, pi } from "@ai-hero/sandcastle";
+import { acp, claudeCode, codex, copilot, opencode, pi } from "@ai-hero/sandcastle";
 
 const platform = `linux-${process.arch}`;
 
@@ -61,3 +61,36 @@ model_providers.scripted = { name = "scripted", base_url = "${url}/v1", env_key 
     }),
   },
 };
+
+const overAcp = (name, args) => (model, options) =>
+  acp({ name, command: `${name} ${args(model)}`, ...options });
+
+/** The same, for CLIs that `acp()` drives. */
+export const acpClis = {
+  gemini: {
+    factory: overAcp("gemini", (model) => `--acp --skip-trust --model ${model}`),
+    program: ".bin/gemini",
+    model: "gemini-2.5-pro",
+    env: (url) => ({ GEMINI_API_KEY: "dummy", GOOGLE_GEMINI_BASE_URL: url }),
+  },
+  qwen: {
+    factory: overAcp("qwen", () => "--acp"),
+    program: ".bin/qwen",
+    env: (url) => ({
+      ANTHROPIC_API_KEY: "dummy",
+      ANTHROPIC_BASE_URL: url,
+      ANTHROPIC_MODEL: "claude-sonnet-4-5",
+    }),
+  },
+  opencodeAcp: {
+    ...clis.opencode,
+    factory: overAcp("opencode", () => "acp"),
+    env(url) {
+      const env = clis.opencode.env(url);
+      const config = { ...JSON.parse(env.OPENCODE_CONFIG_CONTENT), model: clis.opencode.model };
+      return { ...env, OPENCODE_CONFIG_CONTENT: JSON.stringify(config) };
+    },
+  },
+};
+
+export const allClis = { ...clis, ...acpClis };

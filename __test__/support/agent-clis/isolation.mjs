@@ -6,7 +6,7 @@ import { rootCertificates } from "node:tls";
 import { dockerOptions, engine, needsEngine } from "../sandboxes/docker.mjs";
 import { outerEnv } from "../scratch.mjs";
 import { needsProgram } from "../test.mjs";
-import { clis } from "./catalog.mjs";
+import { allClis as clis } from "./catalog.mjs";
 
 /** For a script to import, once it is inside the namespace. */
 export const offline = import.meta.resolve("./offline.mjs");
@@ -40,7 +40,8 @@ function onHost(s, name) {
   const path = join(modules, clis[name].program);
   symlinkSync(realpathSync(path), join(s.bin, basename(path)));
   // In Docker, the `.bin` folder on PATH has this Node already.
-  if (name === "pi") symlinkSync(realpathSync(join(modules, ".bin/node")), join(s.bin, "node"));
+  if (["pi", "qwen"].includes(name))
+    symlinkSync(realpathSync(join(modules, ".bin/node")), join(s.bin, "node"));
   const withLoopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"];
   return { prefix: [...unshare, ...onlyEnv(s), ...withLoopback], options: null };
 }

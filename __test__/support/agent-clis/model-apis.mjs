@@ -6,6 +6,8 @@ const idFor = (kind) => `${kind}_${randomUUID().replaceAll("-", "")}`;
 const partsOf = ({ content }) => (typeof content === "string" ? [{ text: content }] : content);
 
 const anthropicMessages = {
+  request: ({ model, tools, stream }) => ({ model, tools, stream }),
+
   history: ({ messages }) =>
     messages
       .filter(({ role }) => role === "user")
@@ -53,6 +55,8 @@ const anthropicMessages = {
 };
 
 const openaiResponses = {
+  request: anthropicMessages.request,
+
   history: ({ input }) =>
     input.flatMap((item) =>
       item.role === "user" ? partsOf(item) : { isToolResult: item.type === "function_call_output" },
@@ -84,5 +88,38 @@ const openaiResponses = {
   ],
 };
 
-/** By the path that each is served at. */
-export const apis = { "/v1/messages": anthropicMessages, "/v1/responses": openaiResponses };
+const geminiContent = {
+  request: ({ tools }, path) => ({
+    tools: tools?.flatMap(({ functionDeclarations = [] }) => functionDeclarations),
+    stream: path.endsWith(":streamGenerateContent"),
+  }),
+
+  history: ({ contents }) =>
+    contents
+      .filter(({ role }) => role === "user")
+      .flatMap(({ parts }) => parts)
+      .map(({ text, functionResponse }) => ({ text, isToolResult: Boolean(functionResponse) })),
+
+  message({ text, command }, { shell }) {
+    const part = text ? { text } : { functionCall: { name: shell, args: { command } } };
+    return {
+      candidates: [{ content: { role: "model", parts: [part] }, finishReason: "STOP" }],
+      usageMetadata: {
+        promptTokenCount: 3211,
+        cachedContentTokenCount: 3000,
+        candidatesTokenCount: 5,
+        totalTokenCount: 3216,
+      },
+    };
+  },
+
+  events: (message) => [message],
+};
+
+const apis = [
+  [/^\/v1\/messages$/, anthropicMessages],
+  [/^\/v1\/responses$/, openaiResponses],
+  [/^\/v1beta\/models\/.+:(streamG|g)enerateContent$/, geminiContent],
+];
+
+export const apiAt = (path) => apis.find(([pattern]) => pattern.test(path))?.[1];

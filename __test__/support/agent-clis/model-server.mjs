@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
-import { apis } from "./model-apis.mjs";
+import { apiAt } from "./model-apis.mjs";
 
 /**
  * Answers the newest known prompt: first with its task, then with the list of all known prompts in
@@ -41,13 +41,15 @@ export async function startModelServer(script) {
   const tasks = Object.fromEntries(Object.entries(script).map(([key, is]) => [key, stepsOf(is)]));
   const [prompts, histories] = [[], []];
   const server = createServer(async (request, response) => {
-    const api = apis[request.url.split("?")[0]];
+    const [path] = request.url.split("?");
+    const api = apiAt(path);
     if (request.method !== "POST" || !api) {
       response.writeHead(404).end();
       return;
     }
     const body = await json(request);
-    const shell = body.tools?.find(({ name }) => /^(bash|exec_command)$/i.test(name));
+    const { model, tools, stream } = api.request(body, path);
+    const shell = tools?.find(({ name }) => /^(bash|exec_command|run_shell_command)$/i.test(name));
     const reply = answer(tasks, { history: api.history(body), hasShell: Boolean(shell) });
     if (reply.prompt) prompts.push(reply.prompt);
     if (reply.history) histories.push(reply.history);
@@ -56,14 +58,15 @@ export async function startModelServer(script) {
       sendJson(response, reply.status ?? 400, { type: "error", error }, reply.headers);
       return;
     }
-    const message = api.message(reply, { model: body.model, shell: shell?.name });
-    if (!body.stream) {
+    const message = api.message(reply, { model, shell: shell?.name });
+    if (!stream) {
       sendJson(response, 200, message);
       return;
     }
     response.writeHead(200, { "content-type": "text/event-stream" });
     for (const event of api.events(message)) {
-      response.write(`event: ${event.type}\ndata: ${JSON.stringify(event)}\n\n`);
+      const name = event.type ? `event: ${event.type}\n` : "";
+      response.write(`${name}data: ${JSON.stringify(event)}\n\n`);
     }
     response.end();
   });

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { quote } from "../shell-agent.mjs";
-import { clis } from "./catalog.mjs";
+import { allClis } from "./catalog.mjs";
 import { startModelServer } from "./model-server.mjs";
 
 const table = (name) =>
@@ -27,7 +27,7 @@ export async function startOfflineAgent(name, script, options = {}) {
     throw new Error("Refusing to start the real CLI: this network namespace has a default route");
   }
   const server = await startModelServer(script);
-  const { factory, model, env, files } = clis[name];
+  const { factory, model, env, files } = allClis[name];
   const onSandboxReady = Object.entries(files?.(server.url) ?? {}).map(([path, text]) => ({
     command: `mkdir -p ~/${dirname(path)} && echo ${quote(text)} >~/${path}`,
   }));

@@ -6,7 +6,12 @@ import http from "node:http";
 import https from "node:https";
 import { join } from "node:path";
 
-const NAMES = ["api.anthropic.com", "api.openai.com", "chatgpt.com"];
+const NAMES = [
+  "api.anthropic.com",
+  "api.openai.com",
+  "chatgpt.com",
+  "generativelanguage.googleapis.com",
+];
 
 function makeCertificate(dir) {
   const request =
@@ -46,8 +51,8 @@ export async function startPublicApis(modelUrl, dir) {
         }),
       );
     }
-    if (/\/(messages|responses)\b/.test(url))
-      keys.add(headers["x-api-key"] ?? headers.authorization);
+    if (/\/(messages|responses|models\/.+Content)\b/.test(url))
+      keys.add(headers["x-api-key"] ?? headers["x-goog-api-key"] ?? headers.authorization);
     const path = url.replace("/backend-api/codex/", "/v1/");
     request.pipe(
       http.request(modelUrl + path, { method }, (reply) =>

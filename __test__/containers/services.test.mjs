@@ -1,0 +1,98 @@
+// `services` under Docker. podman.test.mjs and external/cluster/ have the other providers.
+import assert from "node:assert/strict";
+import { docker, run } from "@ai-hero/sandcastle";
+import { assertIncludes, fails, lines, rejection, until } from "../support/assertions.mjs";
+import { cliSucceeds, ps } from "../support/cli/confined.mjs";
+import { openSandbox } from "../support/entry-points.mjs";
+import { job } from "../support/jobs.mjs";
+import {
+  container,
+  dockerCli,
+  dockerOptions,
+  needsEngine,
+  withEngine,
+} from "../support/sandboxes/docker.mjs";
+import { database, POSTGRES, sql, testServices } from "../support/sandboxes/services.mjs";
+import { startScript } from "../support/script.mjs";
+import { test } from "../support/test.mjs";
+
+const left = (s) =>
+  lines(
+    dockerCli("ps", "-a", "--filter", `label=sandcastle.repo=${s.repo}`, "--format={{.Names}}"),
+  );
+const sandboxWith = (s, services, options) =>
+  container(s, { imageName: POSTGRES, services, ...options });
+
+testServices({ name: "docker", needs: [needsEngine], provider: container, left, parallel: 8 });
+
+test("two databases need a port each", withEngine, async (s) => {
+  const other = database({ command: "-c port=5433", ready: "pg_isready -h localhost -p 5433" });
+  const sandbox = await openSandbox(
+    s,
+    sandboxWith(s, { db: database(), other }, { network: "bridge" }),
+  );
+  const both = `${sql("show port")}; PGPORT=5433 ${sql("show port", "other")}`;
+  assert.equal((await sandbox.exec(both)).stdout, "5432\n5433\n");
+  const clash = run(
+    job("true", { sandbox: sandboxWith(s, { db: database(), other: database() }) }),
+  );
+  await fails(clash, "WorktreeError", "a port of their own");
+});
+
+test("under egress, a service is reached directly and has no way out", withEngine, async (s) => {
+  const sandbox = await openSandbox(s, sandboxWith(s, { db: database() }, { network: undefined }), {
+    egress: {},
+  });
+  const { stdout } = await sandbox.exec(`${sql("select 1")}; echo $NO_PROXY`);
+  assert.equal(stdout, "1\nlocalhost,127.0.0.1,::1,db\n");
+  const inService = (script) => dockerCli("exec", `${sandbox.sandboxId}-db`, "sh", "-c", script);
+  assert.equal(
+    inService("env | grep -i proxy; tail -n +2 /proc/net/route; ls /sys/class/net"),
+    "lo",
+  );
+});
+
+test(
+  "they are removed after an abort as they start, and after a SIGKILL",
+  withEngine,
+  async (s) => {
+    const stopper = new AbortController();
+    const call = run(
+      job("true", {
+        sandbox: sandboxWith(s, { db: database({ ready: "false" }) }),
+        signal: stopper.signal,
+      }),
+    );
+    await until("the service", () => left(s).length === 2);
+    stopper.abort("enough");
+    assert.deepEqual([await rejection(call), left(s)], ["enough", []]);
+
+    const gate = s.gate();
+    const options = dockerOptions(s, { imageName: POSTGRES, services: { db: database() } });
+    const main = ({ run, job, docker }, data) =>
+      run(job(data.wait, { sandbox: docker(data.options) }));
+    const script = startScript(s, main, { options, wait: gate.wait });
+    await gate.reached(script.succeeded);
+    assert.deepEqual([left(s).length, (await ps(s)).sandboxes], [2, []]);
+    const [service] = left(s).filter((name) => name.endsWith("-db"));
+    assertIncludes(await cliSucceeds(s, ["clean"]), `Kept container ${service}: its owner`);
+    script.child.kill("SIGKILL");
+    await until("their removal", () => left(s).length === 0);
+  },
+);
+
+test("a missing image is pulled, and a bad option is refused", withEngine, async (s) => {
+  const sandbox = container(s, { services: { db: { image: "127.0.0.1:1/absent" } } });
+  await fails(
+    run(job("true", { sandbox })),
+    "WorktreeError",
+    "'db' has no image",
+    "docker pull 127.0.0.1:1/absent",
+  );
+  assert.throws(() => docker({ services: { "My DB": database() } }), /its host name/);
+  assert.throws(() => docker({ services: { db: "postgres" } }), /services.db must be an object/);
+  assert.throws(
+    () => docker({ services: { db: database() }, network: "host" }),
+    /kept to one sandbox/,
+  );
+});
