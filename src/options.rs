@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use napi::ValueType;
+use sandcastle_core::cache::HookCache;
 use sandcastle_core::egress::{EgressOptions, HostPattern};
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{EventListener, RunEvent, StreamEvent, StreamObserver};
@@ -171,7 +172,12 @@ fn hook(js: &Js<'_>) -> Result<Hook> {
     // Unlike other timeouts, a hook's may be `null` for the default.
     let timeout = |_: &_| js.timeout("timeoutMs", MILLISECONDS, DEFAULT_HOOK_TIMEOUT);
     let timeout = js.optional("timeoutMs", timeout)?.unwrap_or(DEFAULT_HOOK_TIMEOUT);
-    Ok(Hook { command, timeout, sudo: js.flag("sudo")? })
+    Ok(Hook { command, timeout, sudo: js.flag("sudo")?, cache: js.optional("cache", hook_cache)? })
+}
+
+fn hook_cache(js: &Js<'_>) -> Result<HookCache> {
+    js.object(r#"an object such as { key: ["package-lock.json"], paths: ["node_modules"] }"#)?;
+    HookCache::new(&js.get("key")?.strings()?, &js.get("paths")?.strings()?)
 }
 
 pub fn agent_loop(options: &Js<'_>) -> Result<LoopOptions> {
@@ -221,6 +227,7 @@ fn verify(js: &Js<'_>) -> Result<VerifyOptions> {
             .ok_or_else(|| command.invalid("a non-empty string"))?,
         timeout: js.timeout("timeoutMs", MILLISECONDS, DEFAULT_VERIFY_TIMEOUT)?,
         max_repairs: js.optional("maxRepairs", Js::count)?.unwrap_or(0),
+        concurrency: js.optional("concurrency", Js::positive_integer)?.map(|it| it as u32),
     })
 }
 

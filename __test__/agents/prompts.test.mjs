@@ -6,6 +6,7 @@ import { noSandbox } from "@ai-hero/sandcastle/sandboxes/no-sandbox";
 import { fails, lines, pick, rejection } from "../support/assertions.mjs";
 import { openWorktree } from "../support/entry-points.mjs";
 import { job, onBranch } from "../support/jobs.mjs";
+import { seeded } from "../support/seeded.mjs";
 import { count, shellAgent } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
@@ -192,11 +193,7 @@ test("a failed block shows its stderr and the end of its stdout", async (s) => {
 });
 
 test("seeded .env files are read as Node reads them", async (s) => {
-  let seed = 13;
-  const oneOf = (items) => {
-    seed = (seed * 48271) % 2147483647;
-    return items[seed % items.length];
-  };
+  const oneOf = seeded(13);
   const keys = Array.from({ length: 300 }, (_, at) => `KEY_${at}`);
   const entries = keys.map((key) => {
     const quote = oneOf(["", "'", '"', "`"]);

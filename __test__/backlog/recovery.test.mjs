@@ -16,6 +16,7 @@ import {
 import { cliFails, cliSucceeds, killWithWatcher } from "../support/cli/confined.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
+import { seeded } from "../support/seeded.mjs";
 import { test } from "../support/test.mjs";
 
 function writeTasks(s, tasks) {
@@ -142,11 +143,8 @@ test("two processes share the tasks, and never take the same one", async (s) => 
 test("40 tasks with conflicts, failing checks and kills each land once, or are explained", {
   timeout: 300_000,
 }, async (s) => {
-  let seed = 18;
-  const random = (below) => {
-    seed = (seed * 48271) % 2147483647;
-    return seed % below;
-  };
+  const pick = seeded(18);
+  const random = (below) => pick([...Array(below).keys()]);
   const ids = Array.from({ length: 40 }, (_, at) => at + 1);
   const blockers = Object.fromEntries(
     ids.map((id) => [id, id > 4 && random(2) ? [1 + random(id - 1)] : []]),

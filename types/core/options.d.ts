@@ -106,6 +106,12 @@ export interface VerifyOptions {
    * changes any of these paths, the check must pass a second time, with the target's version of them.
    */
   readonly protect?: string | readonly string[];
+  /**
+   * How many runs in the merge queue may be checked at once, each on top of those ahead of it.
+   * Default 1, since checks may share a port. A backlog whose sandboxes each have a network of their
+   * own defaults to its `maxParallel`.
+   */
+  readonly concurrency?: number;
 }
 
 /** For the calls that start a sandbox. */
@@ -213,6 +219,19 @@ export interface HostHook {
   readonly command: string;
   /** A hook that takes longer is killed, and the call fails. Default 60000. */
   readonly timeoutMs?: number;
+  /** Restores what the command made the last time, instead of running it. */
+  readonly cache?: HookCache;
+}
+
+/** Both lists are relative to `cwd`. The hook's command and the sandbox's image count as key too. */
+export interface HookCache {
+  /** The files, folders and globs on which the result depends, such as `package-lock.json`. */
+  readonly key: string | readonly string[];
+  /**
+   * What the command makes, such as `node_modules`. Nothing else that it does is repeated. A folder
+   * on the way may be `*`.
+   */
+  readonly paths: string | readonly string[];
 }
 
 export interface SandboxHook extends HostHook {

@@ -24,7 +24,7 @@ type Every<T> = T extends Api.SandboxProvider | ((...args: never[]) => unknown)
   : { [Key in keyof T]-?: Key extends Opaque ? NonNullable<T[Key]> : Every<NonNullable<T[Key]>> };
 
 export function callOptions(agent: Api.AgentProvider, sandbox: Api.SandboxProvider, cwd: string) {
-  const hook = { command: "true", timeoutMs: 1 };
+  const hook = { command: "true", timeoutMs: 1, cache: { key: ["lock"], paths: ["deps"] } };
   const hooks = {
     host: { onWorktreeReady: [hook], onSandboxReady: [hook] },
     sandbox: { onSandboxReady: [{ ...hook, sudo: true }] },
@@ -62,7 +62,7 @@ export function callOptions(agent: Api.AgentProvider, sandbox: Api.SandboxProvid
     logging: { type: "file", path: "log", verbose: true, onAgentStreamEvent: () => {} } as const,
     resumeSession: "id",
     forkSession: true,
-    verify: { command: "true", timeoutMs: 1, maxRepairs: 1, protect: ["test"] },
+    verify: { command: "true", timeoutMs: 1, maxRepairs: 1, protect: ["test"], concurrency: 1 },
     pullRequest: { ...landing, title: "t" },
     retry: { attempts: 1, maxWaitSeconds: 1, fallback: [agent] },
     budget: { tokens: 1, usd: 1 },

@@ -17,6 +17,8 @@ pub mod agent;
 
 pub mod prompt;
 
+pub mod cache;
+
 pub mod workspace;
 
 pub mod sandbox;

@@ -73,6 +73,9 @@ pub struct BacklogCommand {
     /// The check must also pass with the target's version of these paths
     #[arg(long, value_name = "GLOB", requires = "verify")]
     protect: Vec<String>,
+    /// How many checks may run at once [default: --max-parallel if each sandbox has its own network, or 1]
+    #[arg(long, value_name = "N", requires = "verify", value_parser = clap::value_parser!(u32).range(1..))]
+    verify_concurrency: Option<u32>,
     /// Open a pull request for each task, instead of merging it
     #[arg(long)]
     pull_request: bool,
@@ -134,7 +137,12 @@ impl BacklogCommand {
 
         let mut worktree = WorktreeOptions::new(dir, BranchStrategy::MergeToHead);
         worktree.max_parallel = Some(self.max_parallel);
-        let setup = self.setup.map(|command| Hook { command, timeout: SETUP_TIMEOUT, sudo: false });
+        let setup = self.setup.map(|command| Hook {
+            command,
+            timeout: SETUP_TIMEOUT,
+            sudo: false,
+            cache: None,
+        });
         worktree.setup.hooks.sandbox_ready.extend(setup);
         let prompt = |prompt_file| PromptOptions {
             prompt_file,
@@ -155,6 +163,7 @@ impl BacklogCommand {
                     timeout,
                     max_repairs,
                     protect,
+                    concurrency: self.verify_concurrency,
                 }),
                 budget: Budget { usd: self.budget, tokens: None },
                 retry: Some(RETRY),

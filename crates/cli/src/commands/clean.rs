@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sandcastle_core::cache::{CacheStore, StoredEntry};
 use sandcastle_core::cancel;
 use sandcastle_core::error::{Error, Result};
 use sandcastle_core::events::{Reporter, Style, plural};
@@ -21,8 +22,8 @@ use crate::{progress, project, runs, text};
 /// Remove what dead runs have left, but never any work
 ///
 /// Removes the containers of runs whose process has died, and the worktrees and
-/// temporary branches that hold nothing uncommitted or unmerged, and history that has
-/// expired. Lists what it leaves, and why. It is safe to run beside live runs.
+/// temporary branches that hold nothing uncommitted or unmerged, and history and hooks'
+/// caches that have expired. Lists what it leaves, and why. It is safe to run beside live runs.
 #[derive(clap::Args)]
 #[command(verbatim_doc_comment)]
 pub struct CleanCommand {
@@ -35,6 +36,9 @@ pub struct CleanCommand {
     /// Also remove worktrees that hold work, after saving it on a branch
     #[arg(long)]
     save: bool,
+    /// Also remove every hook's cache
+    #[arg(long, conflicts_with = "worktree")]
+    cache: bool,
     /// Clean only this worktree, even if it is a dialogue's
     worktree: Option<PathBuf>,
 }
@@ -72,6 +76,7 @@ impl CleanCommand {
             cleaner.trash(&leftovers).await?;
             cleaner.dead_runs().await;
             cleaner.history().await?;
+            cleaner.caches().await?;
         }
         Ok(cleaner.finish())
     }
@@ -262,6 +267,26 @@ impl Cleaner<'_> {
         for day in cancel::blocking(move || Ok(history.expired_days())).await? {
             let item = format!("the history of {} ({})", day.date, plural(day.runs, "run"));
             self.remove(&item, cancel::blocking(move || day.remove())).await;
+        }
+        Ok(())
+    }
+
+    async fn caches(&mut self) -> Result<()> {
+        let store = CacheStore::open(self.repo)?;
+        let listed = store.clone();
+        for StoredEntry { key, size, is_surplus } in
+            cancel::blocking(move || Ok(listed.list())).await?
+        {
+            let size = size
+                .map_or("unfinished".into(), |bytes| format!("{} MB", bytes.div_ceil(1_000_000)));
+            let item = format!("hook cache {key:.8} ({size})");
+            if !is_surplus && !self.args.cache {
+                self.keep(&item, "a run may need it; --cache removes it");
+            } else if store.is_in_use(&key) {
+                self.keep(&item, "a run is restoring it");
+            } else {
+                self.remove(&item, store.remove(&key)).await;
+            }
         }
         Ok(())
     }

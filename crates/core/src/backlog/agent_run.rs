@@ -242,6 +242,10 @@ impl AgentRun {
 
 #[async_trait]
 impl TaskProgress for AgentRun {
+    fn max_parallel(&self) -> u32 {
+        self.backlog.places as u32
+    }
+
     async fn run_started(&self, run: RunId) -> Result<()> {
         self.claim
             .save(|record| {

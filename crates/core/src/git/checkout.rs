@@ -21,6 +21,9 @@ pub struct Checkout {
     pub common_dir: PathBuf,
 }
 
+/// In the git folder of a worktree that is checking other runs' work too. It holds the commit.
+pub const SPECULATIVE_MARKER: &str = "sandcastle-speculative.v1";
+
 impl Checkout {
     /// The linked worktree at `root`, which must belong to the repository at `common_dir`.
     pub fn linked(root: &Path, common_dir: &Path) -> Result<Self> {

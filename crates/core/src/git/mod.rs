@@ -52,14 +52,15 @@ pub use bundle::export::{
     RefMap, WorktreeState, export_bundle, export_since, export_tips, other_refs,
 };
 pub use bundle::import::{IncomingWork, SyncManifest, keep_refused_pack, receive_pack};
-pub use changes::KeepReason;
+pub use changes::{KeepReason, is_clean};
 pub use checkout::Checkout;
 pub use clean_checkout::CleanCheckout;
 pub use command::config::quote_value;
 pub use command::{Git, GitError, git_version};
 pub use copy::copier::CopiedFiles;
 pub use copy::planner::plan_copy;
-pub use copy::{CopyPlan, CopySource, check_copy_path, copy_failed};
+pub use copy::{CopyPlan, CopySource, check_copy_path, copy_failed, embedded_paths};
+pub use files::{fingerprint, list_dir};
 pub use filters::{FilterAttributes, GitFilter, filter_attributes, filters, lfs_object};
 pub use merge::land::{Merge, MergeResult};
 pub use merge::merge_tree::MergeConflict;
@@ -74,7 +75,7 @@ pub use query::refs::Head;
 pub use remote::{Remote, RemoteAddress};
 pub use repo::{GitIdentity, Repo, sandcastle_dir};
 pub use task_branch::{TaskBranch, task_branch_name};
-pub use trash::{empty_trash, list_trash};
+pub use trash::{TrashDir, empty_trash, list_trash};
 pub use unreachable::RefWatch;
 pub use worktree::create::{WorktreeRequest, starting_commit};
 pub use worktree::leftovers::{

@@ -1,6 +1,7 @@
 //! `verify.protect`: putting the target's version of some paths in a worktree, for a check.
 
 use super::command::records;
+use super::query::index::glob_prefix;
 use super::{Git, Worktree};
 use crate::error::{Error, Result};
 
@@ -63,9 +64,7 @@ impl ProtectedPaths<'_> {
         [from, to]: [&str; 2],
         patterns: &[String],
     ) -> Result<Vec<u8>> {
-        let folders = self.worktree.repo.prefix.iter().map(|it| it.to_string_lossy() + "/");
-        let escape = |c: char| "*?[\\".contains(c).then_some('\\').into_iter().chain([c]);
-        let prefix = String::from_iter(String::from_iter(folders).chars().flat_map(escape));
+        let prefix = glob_prefix(&self.worktree.repo.prefix);
         let pathspec = |pattern: &String| match pattern.strip_prefix('!') {
             Some(excluded) => format!(":(glob,exclude){prefix}{excluded}"),
             None => format!(":(glob){prefix}{pattern}"),

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use super::agent::{Budget, RetryPolicy};
 use super::pull_request::PullRequestOptions;
 use crate::agent::Agent;
+use crate::cache::HookCache;
 use crate::cancel::Timeout;
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{EventListener, RunId, StreamObserver};
@@ -119,6 +120,7 @@ pub struct Hook {
     pub command: String,
     pub timeout: Timeout,
     pub sudo: bool,
+    pub cache: Option<HookCache>,
 }
 
 #[derive(Clone, Copy)]
@@ -252,6 +254,9 @@ impl LoopOptions {
 /// How a backlog follows a task's run, so that after a kill it repeats no finished work.
 #[async_trait]
 pub trait TaskProgress: Send + Sync {
+    /// How many tasks the backlog works on at once.
+    fn max_parallel(&self) -> u32;
+
     async fn run_started(&self, run: RunId) -> Result<()>;
 
     /// Whether the agent has finished, perhaps in an earlier run.
@@ -292,4 +297,6 @@ pub struct VerifyOptions {
     pub max_repairs: u32,
     /// Globs. The check must also pass with the target's version of these paths.
     pub protect: Vec<String>,
+    /// How many checks may run at once in the merge queue.
+    pub concurrency: Option<u32>,
 }

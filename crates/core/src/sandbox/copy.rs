@@ -1,6 +1,6 @@
 //! Copying files through a command's stdin and stdout, as containers and pods do.
 
-use std::fs::{self, Metadata};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,21 @@ use tokio::io::AsyncWriteExt;
 use super::sink::{OutputSink, OutputStream};
 use crate::error::{AtPath, Result};
 use crate::process::{Capture, os};
+
+/// Returns the file to send, and the script that writes it to `$to`. A folder is packed
+/// into the new file `archive`.
+pub fn open_upload(from: &Path, archive: &Path) -> io::Result<(File, String)> {
+    let source = fs::metadata(from)?;
+    let file = if source.is_file() {
+        File::open(from)?
+    } else if source.is_dir() {
+        pack(from, io::BufWriter::new(File::create_new(archive)?))?.into_inner()?
+    } else {
+        // A device or a FIFO has no length, so it arrives empty. Opening one could block forever.
+        File::create_new(archive)?
+    };
+    Ok((file, receive_script(&source)))
+}
 
 /// A script that writes its stdin to `$to`: a folder's [archive](pack), or a file's bytes.
 pub fn receive_script(source: &Metadata) -> String {

@@ -178,6 +178,12 @@ pub struct SandboxInfo {
     pub history: History,
     /// Its programs are not the host's, so a missing agent CLI may be installed.
     pub has_own_programs: bool,
+    /// A port that a command opens there is not taken in any other sandbox.
+    pub has_own_network: bool,
+    /// Names the exact image, and whatever else decides what a hook installs on it.
+    pub image: Option<String>,
+    /// The folders of the workspace that the host does not see, by their paths inside.
+    pub private_folders: Vec<String>,
     /// An [`Exec`] may have a [`Stdin::Stream`]. A sandbox that says no refuses one.
     pub streams_stdin: bool,
 }

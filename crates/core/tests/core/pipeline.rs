@@ -14,6 +14,7 @@ fn verified(command: &str, max_repairs: u32) -> LoopOptions {
         timeout: DEFAULT_VERIFY_TIMEOUT,
         max_repairs,
         protect: Vec::new(),
+        concurrency: None,
     };
     LoopOptions { verify: Some(verify), ..LoopOptions::default() }
 }

@@ -96,7 +96,7 @@ pub fn commit(name: &str) -> String {
 }
 
 pub fn hook(command: String) -> Vec<Hook> {
-    vec![Hook { command, timeout: DEFAULT_HOOK_TIMEOUT, sudo: false }]
+    vec![Hook { command, timeout: DEFAULT_HOOK_TIMEOUT, sudo: false, cache: None }]
 }
 
 pub fn scripted(scripts: &[&str]) -> PromptOptions {

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use sandcastle_core::cache::HookCache;
 use sandcastle_core::error::{AtPath, Error, Result};
 use sandcastle_core::process::os;
 use sandcastle_core::state::atomic;
@@ -111,6 +112,35 @@ impl Package {
         let scripts = ["typecheck", "test"].into_iter().filter(|&name| is_usable(name));
         let commands = Vec::from_iter(scripts.map(|it| format!("{} run {it}", self.manager.name)));
         (!commands.is_empty()).then(|| commands.join(" && "))
+    }
+
+    /// The `key` and `paths` for the install's cache. `None` if it may make more than `node_modules`.
+    pub fn install_cache(&self) -> Option<[Vec<String>; 2]> {
+        let read = |name| fs::read_to_string(self.path.with_file_name(name)).ok();
+        let makes_files = |name| self.script(name).is_some_and(|it| !it.contains("husky"));
+        let is_plug_n_play = read(".yarnrc.yml").is_some_and(|it| !it.contains("node-modules"))
+            || self.path.with_file_name(".pnp.cjs").exists();
+        if is_plug_n_play || ["postinstall", "prepare"].into_iter().any(makes_files) {
+            return None;
+        }
+        let pnpm: Value = read("pnpm-workspace.yaml")
+            .map_or(Some(Value::Null), |it| serde_saphyr::from_str(&it).ok())?;
+        let declared = &self.manifest["workspaces"];
+        let lists = [&pnpm["packages"], declared, &declared["packages"]];
+        let workspaces =
+            lists.into_iter().filter_map(Value::as_array).flatten().filter_map(Value::as_str);
+        let settings = ["package.json", "pnpm-workspace.yaml", ".npmrc", ".yarnrc.yml", "patches"];
+        let files = self.manager.lock_files.iter().chain(&settings);
+        let files = files.filter(|name| self.path.with_file_name(name).exists());
+        let (mut key, mut paths) =
+            (Vec::from_iter(files.map(|it| it.to_string())), vec!["node_modules".into()]);
+        for folder in
+            workspaces.filter(|it| !it.starts_with('!')).map(|it| it.trim_end_matches('/'))
+        {
+            key.push(format!("{folder}/package.json"));
+            paths.push(format!("{folder}/node_modules"));
+        }
+        HookCache::new(&key, &paths).ok().map(|_| [key, paths])
     }
 
     pub fn script(&self, name: &str) -> Option<&str> {

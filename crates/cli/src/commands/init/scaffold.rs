@@ -84,6 +84,12 @@ fn variables(plan: &InitPlan) -> Value {
     };
     let image = plan.sandbox.engine().and(plan.image.image_name.as_deref());
     let sandbox_options = image.map(|name| format!("{{ imageName: {} }}", literal(name)));
+    let list = |items: &[String]| {
+        format!("[{}]", Vec::from_iter(items.iter().map(|it| literal(it))).join(", "))
+    };
+    let cache = package
+        .install_cache()
+        .map(|[key, paths]| format!("{{ key: {}, paths: {} }}", list(&key), list(&paths)));
     context! {
         factory => agent.factory,
         agent => format!("{}({arguments})", agent.factory),
@@ -95,7 +101,7 @@ fn variables(plan: &InitPlan) -> Value {
         provider => plan.sandbox.name(),
         sandbox => format!("{}({})", plan.sandbox.name(), sandbox_options.unwrap_or_default()),
         build => plan.build_command().map(|command| command.replace(['\r', '\n'], " ")),
-        allow => Vec::from_iter(plan.install_hosts.iter().map(|host| literal(host))).join(", "),
+        allow => list(&plan.install_hosts),
         // Their own APIs have never been reached through the proxy.
         has_egress => !["cursor", "copilot"].contains(&agent.name),
         tracker_factory,
@@ -109,6 +115,7 @@ fn variables(plan: &InitPlan) -> Value {
         is_node => package.is_node(),
         package_manager => package.manager.name,
         install => literal(package.manager.install),
+        cache,
         check => package.check_command(),
         start => plan.start_command(),
         main => plan.script_name("main"),

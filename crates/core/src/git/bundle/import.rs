@@ -134,12 +134,12 @@ impl IncomingWork<'_> {
             return Err(Error::plain(format!("the agent left '{branch}' for unrelated commits")));
         }
         let head = git.head().await?;
-        if head.branch.as_ref() != Some(branch) {
+        if head.branch.as_ref() != Some(branch) && !self.worktree.is_speculative() {
             return Err(Error::plain(format!("the worktree is no longer on '{branch}'")));
         }
         let tip = if head.commit == last.commit {
             new.commit.clone()
-        } else if git.contains(&head.commit, &new.commit).await? {
+        } else if new.commit == last.commit || git.contains(&head.commit, &new.commit).await? {
             head.commit.clone()
         } else {
             let message = format!("Merge the sandbox's commits into {branch}");

@@ -15,7 +15,7 @@ use self::set_aside::{IndexFlags, Spared, Stash, UntrackedFolders, discard_untra
 use super::command::{git_in, records};
 use super::files::{has_no_symlink_parent, is_empty_dir};
 use super::query::index::{self, IndexEntry, SUBMODULE_MODE};
-use super::query::status;
+use super::query::status::{self, DiffEntry};
 use super::rescue::{save_stash, saved_notice};
 use super::switch::{SWITCH, switch};
 use super::worktree::submodules::fetch_if_missing;
@@ -44,6 +44,8 @@ pub struct CleanCheckout<'a> {
     exit_notices: Vec<CleanupGuard>,
     /// On the branches that hold the changes, so that no other run rescues them once deleted.
     branch_locks: Vec<Lock>,
+    /// Whether the branch stays where it is, and the worktree is to go back to it.
+    is_speculative: bool,
 }
 
 /// What must be restored in the worktree's own repository, or in one submodule.
@@ -81,17 +83,26 @@ impl<'a> CleanCheckout<'a> {
         let name = format!(".aside-{}", names::stamp(&worktree.repo.host));
         let folders = UntrackedFolders::new(root.with_file_name(name), root.clone(), since).into();
         let (repos, exit_notices, branch_locks) = Default::default();
-        Self { worktree, report, repos, folders, exit_notices, branch_locks }
+        Self { worktree, report, repos, folders, exit_notices, branch_locks, is_speculative: false }
+    }
+
+    /// For a commit that has other runs' unverified work, until [`Self::confirm`].
+    pub fn speculative(self) -> Self {
+        Self { is_speculative: true, ..self }
     }
 
     /// Moves the branch from `from` to `to`, and leaves only that commit's files. Returns false if
     /// the worktree is at neither. [`Self::restore`] must follow, even after an error.
     pub async fn check_out(&mut self, from: &str, to: &str, spared: Spared) -> Result<bool> {
         self.stash(self.worktree.checkout.clone(), spared).await?;
-        if from != to {
+        let has_moved = if self.is_speculative {
+            self.refuse_moved_submodules(from, to).await?;
+            self.worktree.enter_speculative(from, to).await?
+        } else {
             self.remove_blocking_files(from, to).await?;
-        }
-        if !self.worktree.move_branch(from, to).await? {
+            self.worktree.move_branch(from, to).await?
+        };
+        if !has_moved {
             return Ok(false);
         }
         self.clean_folders(0, from, to).await?;
@@ -102,6 +113,11 @@ impl<'a> CleanCheckout<'a> {
             self.notify_at_exit(self.folders_notice());
         }
         Ok(true)
+    }
+
+    /// Moves the branch from `from` to the speculative commit after all.
+    pub async fn confirm(&mut self, from: &str) -> Result<()> {
+        self.worktree.keep_speculative(from).await.map(|()| self.is_speculative = false)
     }
 
     /// The paths that were set aside, as a list for a message.
@@ -138,7 +154,10 @@ impl<'a> CleanCheckout<'a> {
     }
 
     /// Puts everything back or, failing that, tells the user where it is.
-    pub async fn restore(self) {
+    pub async fn restore(mut self) {
+        if self.worktree.is_speculative() && Box::pin(self.leave_speculative()).await.is_err() {
+            self.mark_dirty();
+        }
         let folders = Arc::clone(&self.folders);
         if blocking(move || folders.restore()).await.is_err() {
             self.report.notice(&self.folders_notice());
@@ -149,6 +168,30 @@ impl<'a> CleanCheckout<'a> {
             }
         }
         self.exit_notices.iter().for_each(CleanupGuard::dismiss);
+    }
+
+    async fn leave_speculative(&mut self) -> Result<()> {
+        // An isolated sandbox has yet to send what the check wrote, and must find HEAD as it was.
+        if self.repos.iter().any(|repo| repo.is_dirty) {
+            return Ok(());
+        }
+        self.worktree.leave_speculative(self.report).await?;
+        // The check may have written files that only another run's `.gitignore` ignores.
+        self.undo_writes().await
+    }
+
+    /// A submodule is not taken back to an earlier commit, nor removed again.
+    async fn refuse_moved_submodules(&self, from: &str, to: &str) -> Result<()> {
+        let git = self.worktree.repo.reader(&self.worktree.checkout)?;
+        let is_submodule = |it: &DiffEntry| {
+            it.mode == SUBMODULE_MODE || self.repos[0].submodules.contains(&it.path)
+        };
+        match status::diff_tree(&git, &[from, to]).await?.into_iter().find(is_submodule) {
+            Some(it) => {
+                Err(Error::plain(format!("the submodule {} would change", it.path.display())))
+            }
+            None => Ok(()),
+        }
     }
 
     async fn git(&self, checkout: &Checkout) -> Result<Git> {
@@ -199,6 +242,9 @@ impl<'a> CleanCheckout<'a> {
     /// Removes the ignored and spared files that `to` has its own version of, such as a lock file
     /// that another run has committed.
     async fn remove_blocking_files(&self, from: &str, to: &str) -> Result<()> {
+        if from == to {
+            return Ok(());
+        }
         let git = self.git(&self.worktree.checkout).await?;
         let mut incoming = status::diff_tree(&git, &["--diff-filter=A", from, to]).await?;
         incoming.retain(|entry| entry.mode != SUBMODULE_MODE);

@@ -1,7 +1,7 @@
 //! `copyToWorktree`: copies files from the user's checkout, so that none points back at it.
 
 pub mod copier;
-mod embedded_paths;
+pub mod embedded_paths;
 pub mod planner;
 
 use std::path::{Component, Path, PathBuf};

@@ -165,7 +165,8 @@ impl Merge<'_> {
         if let Some(replay) = Replay::if_needed(git, &pending).await? {
             let (commit, replayed) = replay.run(repo, git).await.inspect_err(|error| {
                 // An agent that resolves the conflict merges this stand-in, which must not land.
-                MergeConflict::of(error).inspect(|it| self.target.mark_handled(&it.merged_with));
+                let conflict = MergeConflict::of(error).filter(|_| self.target.has_been_at(onto));
+                conflict.inspect(|it| self.target.mark_handled(&it.merged_with));
             })?;
             return Ok(result(commit, Some(replayed)));
         }

@@ -54,6 +54,11 @@ impl TargetBranch {
         Ok(tip)
     }
 
+    /// False for a commit that it is only expected to reach.
+    pub(super) fn has_been_at(&self, commit: &str) -> bool {
+        self.seen.lock().contains(commit)
+    }
+
     pub(super) fn mark_handled(&self, commit: &str) {
         self.handled.lock().insert(commit.into());
     }

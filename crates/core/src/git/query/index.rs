@@ -1,7 +1,7 @@
 //! Lists the entries of a checkout's index.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
@@ -54,6 +54,30 @@ impl IndexEntry {
 
 pub async fn entries(git: &Git, pathspec: &[&str]) -> Result<Vec<IndexEntry>> {
     Ok(parse(&git.run_on_paths(&LIST, pathspec).await?))
+}
+
+impl Git {
+    /// The tracked files that `glob` matches in the folder `prefix`.
+    pub async fn tracked_matching(&self, prefix: &Path, glob: &str) -> Result<Vec<PathBuf>> {
+        let pathspec = format!(":(glob){}{glob}", glob_prefix(prefix));
+        Ok(paths(&entries(self, &[&pathspec]).await?, |_| true))
+    }
+
+    /// The tracked files at or below `tops`.
+    pub async fn tracked_below(&self, tops: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        if tops.is_empty() {
+            return Ok(Vec::new());
+        }
+        let list = [&["--literal-pathspecs"], &LIST[..]].concat();
+        Ok(paths(&parse(&self.run_on_paths(&list, tops).await?), |_| true))
+    }
+}
+
+/// The start of a glob pathspec that matches only within `folder`.
+pub fn glob_prefix(folder: &Path) -> String {
+    let folders = String::from_iter(folder.iter().map(|it| it.to_string_lossy() + "/"));
+    let escape = |c: char| "*?[\\".contains(c).then_some('\\').into_iter().chain([c]);
+    folders.chars().flat_map(escape).collect()
 }
 
 pub fn paths(entries: &[IndexEntry], is_wanted: impl Fn(&IndexEntry) -> bool) -> Vec<PathBuf> {

@@ -10,6 +10,7 @@ use super::ref_list::RefList;
 use super::refs::{ReflogEntry, reflog};
 use crate::cancel::blocking;
 use crate::error::Result;
+use crate::git::checkout::SPECULATIVE_MARKER;
 use crate::git::files::list_dir;
 use crate::git::{Checkout, Git, names};
 use crate::state::read_line;
@@ -103,9 +104,9 @@ fn other_heads(Checkout { git_dir: own, common_dir, .. }: &Checkout) -> BTreeMap
         };
         Some((name, read_line(&git_dir.join("HEAD"))?))
     };
-    // A rebase detaches HEAD at commits that it may drop again.
-    let is_rebasing =
-        |it: &Path| it.join("rebase-merge").exists() || it.join("rebase-apply").exists();
+    // A rebase and a speculative check detach HEAD at commits that they may drop again.
+    let signs = ["rebase-merge", "rebase-apply", SPECULATIVE_MARKER];
+    let is_transient = |it: &Path| signs.iter().any(|name| it.join(name).exists());
     let git_dirs = list_dir(&common_dir.join("worktrees")).chain([common_dir.clone()]);
-    git_dirs.filter(|it| it != own && !is_rebasing(it)).filter_map(|it| head(&it)).collect()
+    git_dirs.filter(|it| it != own && !is_transient(it)).filter_map(|it| head(&it)).collect()
 }

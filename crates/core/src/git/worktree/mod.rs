@@ -7,6 +7,7 @@ pub mod create;
 pub mod leftovers;
 pub mod open;
 pub mod setup;
+mod speculative;
 pub mod submodules;
 
 use std::io::ErrorKind;
@@ -47,6 +48,10 @@ impl Worktree {
         Ok(Self { repo, path, branch, checkout: self.checkout.clone(), lease, is_new: false })
     }
 
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
     pub(crate) async fn git(&self) -> Result<Git> {
         self.repo.git_in(&self.checkout).await
     }
@@ -79,6 +84,7 @@ impl Worktree {
     /// Puts the commits made on a detached HEAD on the worktree's branch if they descend from it,
     /// and on a rescue branch if not. Returns the resulting HEAD.
     pub async fn reattach_head(&self, report: &Reporter) -> Result<Head> {
+        Box::pin(self.leave_speculative(report)).await?;
         let git = self.repo.reader(&self.checkout)?;
         let head = git.head().await?;
         if head.branch.is_some()

@@ -28,6 +28,10 @@ impl SetupBaseline {
         Ok(Self { work, ignored })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.work.is_empty() && self.ignored.is_empty()
+    }
+
     /// Saves on a rescue branch the work that copying `paths` into the worktree would overwrite.
     pub async fn save_overwritten(
         &mut self,

@@ -1,11 +1,13 @@
 //! Small calls that differ between operating systems. `windows/os.rs` has the same ones.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use cap_std::fs::Dir;
 use rustix::fs::{CWD, Mode, OFlags, mkdirat, openat};
 use rustix::io::Errno;
 
@@ -229,6 +231,22 @@ pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
 
 pub fn copy_link(from: &Path, to: &Path) -> io::Result<()> {
     symlink(&fs::read_link(from)?, to)
+}
+
+/// Makes `link`, which is in `folder`, a link to `target` of the same kind as `original`.
+pub fn link_like(_original: &Path, target: &Path, folder: &Dir, link: &Path) -> io::Result<()> {
+    folder.symlink_contents(target, link.file_name().ok_or(io::ErrorKind::InvalidInput)?)
+}
+
+/// Makes a reflink of `source` in `folder`, where a plain copy would make none. Returns whether it did.
+#[cfg(target_os = "macos")]
+pub fn clone_file(source: &File, folder: &Dir, name: &OsStr) -> bool {
+    rustix::fs::fclonefileat(source, folder, name, rustix::fs::CloneFlags::NOFOLLOW).is_ok()
+}
+
+#[cfg(not(target_os = "macos"))]
+pub fn clone_file(_source: &File, _folder: &Dir, _name: &OsStr) -> bool {
+    false
 }
 
 pub async fn connect_socket(path: &Path) -> io::Result<tokio::net::UnixStream> {

@@ -218,8 +218,24 @@ pub fn symlink(target: &Path, link: &Path) -> io::Result<()> {
 }
 
 pub fn copy_link(from: &Path, to: &Path) -> io::Result<()> {
-    let is_folder = fs::symlink_metadata(from)?.file_type().is_symlink_dir();
-    make_link(&fs::read_link(from)?, to, is_folder)
+    make_link(&fs::read_link(from)?, to, is_folder_link(from)?)
+}
+
+pub fn link_like(
+    original: &Path,
+    target: &Path,
+    _folder: &cap_std::fs::Dir,
+    link: &Path,
+) -> io::Result<()> {
+    make_link(target, link, is_folder_link(original)?)
+}
+
+pub fn clone_file(_source: &File, _folder: &cap_std::fs::Dir, _name: &std::ffi::OsStr) -> bool {
+    false
+}
+
+fn is_folder_link(link: &Path) -> io::Result<bool> {
+    Ok(fs::symlink_metadata(link)?.file_type().is_symlink_dir())
 }
 
 /// A symbolic link takes Developer Mode. A junction, which only a folder can have, does not.

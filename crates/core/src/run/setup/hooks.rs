@@ -2,18 +2,18 @@
 //!
 //! What they write is recorded, so that it isn't later mistaken for the agent's work.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 
+use super::cached_hook::{HookContext, run_or_restore};
 use super::sandbox::{ActiveSandbox, SandboxSpec};
 use super::worktree::WorkingTree;
 use crate::cancel::{Cancel, try_join_cancelling};
 use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::events::tail;
 use crate::git::{self, CopiedFiles, SetupBaseline};
-use crate::process::{Capture, DEFAULT_TAIL_CHARS, Host, Output, ProcessScope, Spawn};
+use crate::process::{Capture, DEFAULT_TAIL_CHARS, Output, ProcessScope, Spawn};
 use crate::run::caller::RunContext;
 use crate::run::exec::run_with_tail;
 use crate::run::options::{Hook, Hooks};
@@ -34,11 +34,12 @@ pub async fn prepare_worktree(
     if copy.is_empty() && hooks.is_empty() {
         return Ok(());
     }
-    let step = async {
+    let step = |is_untouched| async move {
         if !copy.is_empty() {
             report.task("Copying to worktree...", copy_in(tree, copy, false, cancel)).await?;
         }
-        run_worktree_ready(tree, hooks, cancel).await
+        run_worktree_ready(HookContext { run: context, tree, sandbox: None, is_untouched }, hooks)
+            .await
     };
     Box::pin(record_as_setup(context, tree, copy, step)).await
 }
@@ -61,14 +62,18 @@ pub async fn prepare_sandbox(
     if !writes_inside && !writes_copies && spec.hooks.host_ready.is_empty() {
         return Ok(());
     }
-    let step = async {
+    let step = |is_untouched| async move {
         if !broken_links.is_empty() {
             copy_in(tree, &broken_links, true, context.cancel).await?;
         }
         for copies in copied_files().into_iter().filter(is_misplaced).collect::<Vec<_>>() {
             copies.relocate_to(root.clone()).await?;
         }
-        let hooks = run_sandbox_ready(context, tree, sandbox, spec);
+        let hooks = run_sandbox_ready(
+            HookContext { run: context, tree, sandbox: None, is_untouched },
+            sandbox,
+            spec,
+        );
         if shares_files {
             sync.around(hooks.boxed()).await?
         } else {
@@ -122,21 +127,23 @@ async fn copy_in(
 
 /// Saves the edits that `copy` would overwrite, runs `step`, and records what it wrote as set-up's.
 ///
-/// Whatever goes unrecorded counts as work and is kept, so failing to record is no error.
-async fn record_as_setup(
+/// Whatever goes unrecorded counts as work and is kept, so failing to record is no error. `step` is
+/// told whether the worktree [is untouched](HookContext::is_untouched).
+async fn record_as_setup<F: Future<Output = Result<()>>>(
     RunContext { report, cancel, .. }: RunContext<'_>,
     tree: &WorkingTree,
     copy: &[String],
-    step: impl Future<Output = Result<()>>,
+    step: impl FnOnce(bool) -> F,
 ) -> Result<()> {
-    let Some(worktree) = &tree.worktree else { return step.await };
+    let Some(worktree) = &tree.worktree else { return step(false).await };
     // Another run's agent may be writing at the same time.
     let is_alone = || tree.has_branch_lock || !worktree.is_branch_locked();
     let (was_alone, timeout) = (is_alone(), tree.timeouts.worktree_create);
     let baseline = timeout.run(cancel, |_| SetupBaseline::take(worktree)).await;
-    let Ok(Some(mut baseline)) = baseline else { return step.await };
+    let Ok(Some(mut baseline)) = baseline else { return step(false).await };
+    let is_untouched = was_alone && baseline.is_empty();
     baseline.save_overwritten(worktree, copy, report).await?;
-    let outcome = step.await;
+    let outcome = step(is_untouched).await;
     if was_alone && is_alone() {
         timeout.run(cancel, |_| baseline.record(worktree)).await.ok();
     }
@@ -144,31 +151,33 @@ async fn record_as_setup(
 }
 
 /// Runs the `onWorktreeReady` hooks, in order.
-async fn run_worktree_ready(tree: &WorkingTree, hooks: &[Hook], cancel: &Cancel) -> Result<()> {
+async fn run_worktree_ready(context: HookContext<'_>, hooks: &[Hook]) -> Result<()> {
     if hooks.is_empty() {
         return Ok(());
     }
-    let repo = &tree.branches.repo;
-    let processes = tree.hook_processes.get_or_init(|| ProcessScope::new(&repo.host));
-    run_on_host(hooks, &repo.host, &tree.dir(), processes, cancel).await
+    let processes = context.tree.hook_processes.get_or_init(|| ProcessScope::new(context.run.host));
+    run_on_host(context, hooks, processes).await
 }
 
 /// Runs the `onSandboxReady` hooks of both sides concurrently. The first failure stops the others.
 async fn run_sandbox_ready(
-    RunContext { host, cancel, .. }: RunContext<'_>,
-    tree: &WorkingTree,
+    context: HookContext<'_>,
     sandbox: &ActiveSandbox,
     SandboxSpec { hooks, serial_hooks, .. }: &SandboxSpec,
 ) -> Result<()> {
-    let (dir, siblings) = (&tree.dir(), &cancel.child_token());
+    let siblings = &context.run.cancel.child_token();
+    let context = HookContext { run: RunContext { cancel: siblings, ..context.run }, ..context };
     let group_size = if *serial_hooks { usize::MAX } else { 1 };
     let mut steps = Vec::new();
     for group in hooks.host_ready.chunks(group_size) {
-        let processes = sandbox.hook_processes.get_or_init(|| ProcessScope::new(host));
-        steps.push(run_on_host(group, host, dir, processes, siblings).boxed());
+        let processes = sandbox.hook_processes.get_or_init(|| ProcessScope::new(context.run.host));
+        steps.push(run_on_host(context, group, processes).boxed());
     }
+    let inside = HookContext { sandbox: Some(sandbox), ..context };
     for hook in &hooks.sandbox_ready {
-        steps.push(run_in_sandbox(hook, sandbox, siblings).boxed());
+        steps.push(
+            run_or_restore(inside, hook, run_in_sandbox(hook, sandbox, siblings).boxed()).boxed(),
+        );
     }
     try_join_cancelling(siblings, steps).await.map(drop)
 }
@@ -176,22 +185,25 @@ async fn run_sandbox_ready(
 /// Runs `hooks` in order, with the host's own environment and not `.env`. What they leave running
 /// is killed with `processes`.
 async fn run_on_host(
+    context: HookContext<'_>,
     hooks: &[Hook],
-    host: &Host,
-    dir: &Path,
     processes: &ProcessScope,
-    cancel: &Cancel,
 ) -> Result<()> {
+    let HookContext { run: RunContext { host, cancel, .. }, tree, .. } = context;
     for hook @ Hook { command, timeout, .. } in hooks {
         let mut env = host.env.clone();
         processes.add_to(&mut env);
         let start = |stdout, cancel| async move {
             let capture = Capture::new(stdout, DEFAULT_TAIL_CHARS);
-            Spawn::shell(command, dir, env).run(capture, &cancel).await
+            Spawn::shell(command, tree.dir(), env).run(capture, &cancel).await
         };
-        let outcome = run_with_tail(command, *timeout, cancel, start).await?;
-        let headline = |code| format!("Host hook failed: {command} (exit {code})");
-        check(hook, outcome, "Host hook", headline)?;
+        let run = async move {
+            let outcome = run_with_tail(command, *timeout, cancel, start).await?;
+            check(hook, outcome, "Host hook", |code| {
+                format!("Host hook failed: {command} (exit {code})")
+            })
+        };
+        run_or_restore(context, hook, run.boxed()).await?;
     }
     Ok(())
 }

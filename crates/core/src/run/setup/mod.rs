@@ -1,6 +1,7 @@
 //! What comes before the agent: its prompt, branches, worktree, sandbox and hooks.
 
 mod branches;
+mod cached_hook;
 mod egress;
 mod hooks;
 mod prompt;

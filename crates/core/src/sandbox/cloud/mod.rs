@@ -65,6 +65,7 @@ impl CloudSandbox {
         let info = SandboxInfo {
             streams_stdin: options.streams_stdin,
             has_own_programs: true,
+            has_own_network: true,
             ..SandboxInfo::default()
         };
         let (closed, is_destroyed) = (Cancel::new(), Mutex::new(false));

@@ -37,7 +37,7 @@ impl Inventory {
 
     /// The image's `USER`, if that is a number. A missing image is an error.
     pub async fn uid_of(&self, image: &str) -> Result<Option<u32>> {
-        Ok(image_uid(&self.0.image(image).await?))
+        Ok(image_uid(&self.0.image(image).await?.config))
     }
 
     /// The containers of every repository, including stopped ones.

@@ -55,9 +55,7 @@ impl ContainerOptions {
             )));
         }
         let Self { networks, ports, engine_kind, .. } = &self;
-        let find_mode = |modes: &[&str]| {
-            networks.iter().find(|it| modes.contains(&it.split(':').next().unwrap_or_default()))
-        };
+        let find_mode = |modes: &[&str]| self.find_network_mode(modes);
         let podman_mode = find_mode(&["default", "private", "ns", "slirp4netns", "pasta"]);
         let podman_mode = podman_mode.filter(|_| *engine_kind != EngineKind::Docker);
         let has_mode = podman_mode.or(find_mode(&["host", "none", "container"])).is_some();
@@ -74,9 +72,7 @@ impl ContainerOptions {
                 "ports can't be published with network: \"{network}\". Remove one of the two."
             )));
         }
-        if let Some(network) =
-            find_mode(&["host", "container", "ns"]).filter(|_| !self.services.is_empty())
-        {
+        if let Some(network) = self.shared_network().filter(|_| !self.services.is_empty()) {
             return Err(Error::plain(format!(
                 "services can't be kept to one sandbox with network: \"{network}\". Remove one of the two."
             )));
@@ -86,6 +82,15 @@ impl ContainerOptions {
             Some(port) => Err(Error::plain(format!("ports names {} twice.", port.socket()))),
             None => Ok(self),
         }
+    }
+
+    /// The `network` under which the container has the host's ports, or another container's.
+    pub(super) fn shared_network(&self) -> Option<&String> {
+        self.find_network_mode(&["host", "container", "ns"])
+    }
+
+    fn find_network_mode(&self, modes: &[&str]) -> Option<&String> {
+        self.networks.iter().find(|it| modes.contains(&it.split(':').next().unwrap_or_default()))
     }
 
     /// Explains a failure to start, if a port was already in use.

@@ -10,11 +10,13 @@ use std::{fs, io, mem};
 
 use async_trait::async_trait;
 use bollard::errors::Error as ApiError;
-use bytes::Bytes;
+use futures_util::TryStreamExt;
 use serde_json::Value;
 use tar::EntryType;
 use tempfile::TempPath;
+use tokio::io::AsyncSeekExt;
 use tokio::time::timeout;
+use tokio_util::io::ReaderStream;
 
 use super::engine::{ApiResult, Engine, status};
 use super::removal::{self, ContainerRecord};
@@ -23,7 +25,7 @@ use crate::cancel::{Cancel, blocking, unless_cancelled};
 use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::process::shell::quote;
 use crate::process::{Capture, CleanupGuard, Output, Stdin, os};
-use crate::sandbox::copy::{Download, pack, receive_script};
+use crate::sandbox::copy::{Download, open_upload};
 use crate::sandbox::{Exec, InteractiveExec, Sandbox, SandboxInfo, closed_error, mounts, remove};
 use crate::state::{Lock, atomic};
 
@@ -50,6 +52,9 @@ impl Container {
             id: Some(spec.name.clone()),
             git_is_set_up: spec.root_env.is_some(),
             has_own_programs: true,
+            has_own_network: spec.options.shared_network().is_none(),
+            image: Some(spec.image_identity()),
+            private_folders: spec.volumes.clone(),
             streams_stdin: true,
             ..SandboxInfo::default()
         };
@@ -115,15 +120,39 @@ impl Container {
     async fn copy_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
         let name = quote(&from.file_name().unwrap_or_default().to_string_lossy());
         let (from, to) = (from.to_owned(), quote(&mounts::join("/", to)));
-        let (bytes, write) = blocking(move || load(&from).at("read", &from)).await?;
+        let staging = self.spec.request.host.private_temp_dir()?;
+        let archive = staging.path().join("files.tar");
+        let (file, write) =
+            blocking(move || open_upload(&from, &archive).at("read", &from)).await?;
         let write = format!(r#"to={to}; [ ! -d "$to" ] || to=$to/{name}; {write}"#);
-        let as_user = Exec { stdin: Stdin::Bytes(bytes.clone()), ..Exec::new(&write) };
-        if self.exec(as_user, cancel).await?.exit_code == 0 {
+        let mut file = tokio::fs::File::from(file);
+        if self.exec_reading(&mut file, Exec::new(&write), cancel).await?.exit_code == 0 {
             return Ok(());
         }
         let write = format!(r#"{write} && chown -R {} "$to""#, self.spec.user);
-        let as_root = Exec { stdin: Stdin::Bytes(bytes), sudo: true, ..Exec::new(write) };
-        self.exec(as_root, cancel).await?.checked().map(drop)
+        let as_root = Exec { sudo: true, ..Exec::new(write) };
+        self.exec_reading(&mut file, as_root, cancel).await?.checked().map(drop)
+    }
+
+    /// Runs `exec` with all of `file` as its stdin, which may be too large to hold in memory.
+    async fn exec_reading(
+        &self,
+        file: &mut tokio::fs::File,
+        exec: Exec,
+        cancel: &Cancel,
+    ) -> Result<Output> {
+        let (sender, chunks) = tokio::sync::mpsc::channel(2);
+        let send = async move {
+            file.rewind().await?;
+            let mut chunks = ReaderStream::with_capacity(file, 1 << 20);
+            while let Some(chunk) = chunks.try_next().await?
+                && sender.send(chunk).await.is_ok()
+            {}
+            Ok(())
+        };
+        let exec = self.exec(Exec { stdin: Stdin::Stream(chunks), ..exec }, cancel);
+        let (sent, output): (Result<()>, _) = tokio::join!(send, exec);
+        sent.and(output)
     }
 
     /// Reads as the container's user, or as root if that fails.
@@ -180,13 +209,6 @@ impl Sandbox for Container {
         self.closed.cancel();
         remove(&self.removal).await
     }
-}
-
-/// Returns the bytes to send, and the script that writes them to `$to`.
-fn load(from: &Path) -> io::Result<(Bytes, String)> {
-    let source = fs::metadata(from)?;
-    let bytes = if source.is_file() { fs::read(from)? } else { pack(from, Vec::new())? };
-    Ok((bytes.into(), receive_script(&source)))
 }
 
 fn unpack(temp: TempPath, code: i32, to: &Path) -> io::Result<()> {

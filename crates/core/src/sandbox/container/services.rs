@@ -32,7 +32,10 @@ impl Container {
     pub async fn resolve_services(&self) -> Result<Vec<ResolvedService<'_>>> {
         let Self { engine, spec, .. } = self;
         try_join_all(spec.options.services.iter().map(async |service| {
-            let config = engine.pulled_image(&service.image, &spec.request.notices).await;
+            let config = engine
+                .pulled_image(&service.image, &spec.request.notices)
+                .await
+                .map(|it| it.config);
             let what = format!("The service '{}' has no image", service.name);
             let config = json!(config.map_err(|error| error.context(ErrorKind::Plain, what))?);
             let ports = config["ExposedPorts"].as_object().into_iter().flat_map(|it| it.keys());

@@ -82,17 +82,19 @@ impl Launcher for KubernetesOptions {
 
         let mut start = PodStart { options: self, heartbeat: &heartbeat, notices, waiting: None };
         let started = self.start_timeout.run(cancel, |cancel| start.run(&may_exist, cancel)).await;
-        let socket = started.transpose().unwrap_or_else(|| Err(start.timeout_error()));
-        if socket.is_err() {
+        let started = started.transpose().unwrap_or_else(|| Err(start.timeout_error()));
+        if started.is_err() {
             remove_unstarted(&removal, &start.notices).await;
         }
-        let socket = socket?;
+        let (pod, socket) = started?;
         let info = SandboxInfo {
             workspace: WORKSPACE.into(),
             home: Some(HOME.into()),
             id: Some(name),
             history: self.history,
             has_own_programs: true,
+            has_own_network: pod["spec"]["hostNetwork"] != true,
+            image: status::image_id(&pod),
             streams_stdin: socket.can_close_stdin,
             ..SandboxInfo::default()
         };
@@ -144,10 +146,14 @@ struct PodStart<'a> {
 }
 
 impl PodStart<'_> {
-    async fn run(&mut self, may_exist: &Mutex<bool>, cancel: Cancel) -> Result<ExecSocket> {
+    async fn run(
+        &mut self,
+        may_exist: &Mutex<bool>,
+        cancel: Cancel,
+    ) -> Result<(Value, ExecSocket)> {
         self.create(may_exist, &cancel).await?;
-        unless_cancelled(&cancel, self.until_running()).await??;
-        unless_cancelled(&cancel, self.heartbeat.start()).await?
+        let pod = unless_cancelled(&cancel, self.until_running()).await??;
+        Ok((pod, unless_cancelled(&cancel, self.heartbeat.start()).await??))
     }
 
     fn timeout_error(&self) -> Error {
@@ -204,7 +210,7 @@ impl PodStart<'_> {
         }
     }
 
-    async fn until_running(&mut self) -> Result<()> {
+    async fn until_running(&mut self) -> Result<Value> {
         self.waiting = None;
         let Heartbeat { cluster, pod: name, .. } = self.heartbeat;
         let failed = |why: &str| Err(Error::plain(format!("pod {name} {why}")));
@@ -225,7 +231,7 @@ impl PodStart<'_> {
                 let progress = status::progress(&pod, was_throttled);
                 is_stuck = progress == StartProgress::Starting;
                 match progress {
-                    StartProgress::Running => return Ok(()),
+                    StartProgress::Running => return Ok(pod),
                     StartProgress::Failed(why) => return failed(&why),
                     StartProgress::Unscheduled(why) => self.wait_for("a node", why),
                     StartProgress::Throttled => {

@@ -3,8 +3,7 @@
 //! Most run as a [`PodJob`], which survives a dropped connection. A command whose stdin stays open
 //! is attached to one connection instead.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -23,7 +22,7 @@ use crate::cancel::{self, Cancel, blocking, unless_cancelled};
 use crate::error::{AtPath, Error, ErrorKind, Result};
 use crate::process::shell::quote;
 use crate::process::{Capture, CleanupGuard, Env, Host, Output, ProcessTree, Stdin, Terminal};
-use crate::sandbox::copy::{Download, pack, receive_script};
+use crate::sandbox::copy::{Download, open_upload};
 use crate::sandbox::sink::{OutputSink, OutputStream};
 use crate::sandbox::terminal::relay;
 use crate::sandbox::{
@@ -237,7 +236,8 @@ impl Pod {
     async fn copy_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
         let (from, staging) = (from.to_owned(), self.host.private_temp_dir()?);
         let archive = staging.path().join("folder.tar");
-        let (file, write) = blocking(move || open(&from, &archive).at("read", &from)).await?;
+        let (file, write) =
+            blocking(move || open_upload(&from, &archive).at("read", &from)).await?;
         self.upload(&format!("to={}; {write}", quote(to)), JobInput::file(file)?, cancel).await
     }
 
@@ -306,18 +306,4 @@ impl Sandbox for Pod {
     async fn close(&self) -> Result<()> {
         remove(&self.removal).await
     }
-}
-
-/// Returns the file to send, and the script that writes it to `$to`.
-fn open(from: &Path, archive: &Path) -> io::Result<(File, String)> {
-    let source = fs::metadata(from)?;
-    let file = if source.is_file() {
-        File::open(from)?
-    } else if source.is_dir() {
-        pack(from, io::BufWriter::new(File::create_new(archive)?))?.into_inner()?
-    } else {
-        // A device or a FIFO has no length, so it arrives empty. Opening one could block forever.
-        File::create_new(archive)?
-    };
-    Ok((file, receive_script(&source)))
 }

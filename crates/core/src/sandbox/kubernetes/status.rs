@@ -41,9 +41,18 @@ pub fn describe(value: &Value) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
-fn state(pod: &Value) -> &Value {
+fn container(pod: &Value) -> &Value {
     let ours = items(&pod["status"]["containerStatuses"]).find(|it| it["name"] == CONTAINER);
-    ours.map_or(&Value::Null, |container| &container["state"])
+    ours.unwrap_or(&Value::Null)
+}
+
+fn state(pod: &Value) -> &Value {
+    &container(pod)["state"]
+}
+
+/// The digest of the image that a running pod has.
+pub fn image_id(pod: &Value) -> Option<String> {
+    Some(text(&container(pod)["imageID"]).to_owned()).filter(|id| !id.is_empty())
 }
 
 fn condition<'a>(pod: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {

@@ -99,7 +99,10 @@ impl NativeLauncher {
         let workspace = text(&request.worktree_path);
         let mut info = SandboxInfo { workspace, streams_stdin: true, ..SandboxInfo::default() };
         match self.mechanism {
-            Mechanism::Bwrap => policy.mount_private(&home, &tmp)?,
+            Mechanism::Bwrap => {
+                policy.mount_private(&home, &tmp)?;
+                info.has_own_network = request.egress.is_some();
+            }
             Mechanism::Seatbelt => {
                 policy.grant_private(&home, &tmp);
                 info.shares_git_dir = true;

@@ -15,7 +15,7 @@ use bollard::models::ImageConfig;
 use bollard::query_parameters::{CreateImageOptions, RemoveContainerOptions};
 use futures_util::{FutureExt, TryStreamExt};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 pub use self::client::ApiResult;
@@ -47,6 +47,11 @@ enum Creation {
     Allowed,
     Requested,
     Forbidden,
+}
+
+pub struct Image {
+    pub id: String,
+    pub config: ImageConfig,
 }
 
 impl Engine {
@@ -130,7 +135,7 @@ impl Engine {
         }
     }
 
-    pub async fn image(&self, image: &str) -> Result<ImageConfig> {
+    pub async fn image(&self, image: &str) -> Result<Image> {
         let command = self.command();
         self.find_image(image).await?.ok_or_else(|| {
             Error::plain(format!(
@@ -141,9 +146,9 @@ impl Engine {
     }
 
     /// Like [`Self::image`], but pulls a missing one, with no credentials.
-    pub async fn pulled_image(&self, image: &str, notices: &NoticeSender) -> Result<ImageConfig> {
-        if let Some(config) = self.find_image(image).await? {
-            return Ok(config);
+    pub async fn pulled_image(&self, image: &str, notices: &NoticeSender) -> Result<Image> {
+        if let Some(found) = self.find_image(image).await? {
+            return Ok(found);
         }
         notices.send(format!("Pulling the image {image}")).ok();
         // With no tag, the engine would pull them all.
@@ -161,17 +166,21 @@ impl Engine {
         self.image(image).await
     }
 
-    async fn find_image(&self, image: &str) -> Result<Option<ImageConfig>> {
-        let config = if self.is_podman() {
+    async fn find_image(&self, image: &str) -> Result<Option<Image>> {
+        let found = if self.is_podman() {
             // Only Podman's own API resolves a short image name as the `podman` command does.
             let name = utf8_percent_encode(image, NON_ALPHANUMERIC);
             let inspected = self.client.get(&format!("/libpod/images/{name}/json")).await;
-            inspected.and_then(|mut image| Ok(serde_json::from_value(image["Config"].take())?))
+            inspected.and_then(|mut it| {
+                Ok(serde_json::from_value(json!([it["Id"].take(), it["Config"].take()]))?)
+            })
         } else {
-            self.api.inspect_image(image).await.map(|image| image.config)
+            self.api.inspect_image(image).await.map(|it| (it.id, it.config))
         };
-        match config {
-            Ok(config) => Ok(Some(config.unwrap_or_default())),
+        match found {
+            Ok((id, config)) => {
+                Ok(Some(Image { id: id.unwrap_or_default(), config: config.unwrap_or_default() }))
+            }
             Err(error) if status(&error) == Some(404) => Ok(None),
             Err(error) => Err(self.explain(&format!("inspect image '{image}'"), error)),
         }

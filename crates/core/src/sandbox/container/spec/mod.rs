@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use self::private_paths::PrivatePaths;
 use self::probes::MountProbes;
-use super::engine::{Engine, image_uid};
+use super::engine::{Engine, Image, image_uid};
 use super::options::{ContainerOptions, EngineKind, default_image_name};
 use crate::error::{Error, Result};
 use crate::process::{Env, os};
@@ -29,6 +29,7 @@ pub struct ContainerSpec {
     pub request: LaunchRequest,
     pub name: String,
     image: String,
+    image_id: String,
     image_command: Vec<String>,
     labels: HashMap<String, String>,
     mounts: Vec<Mount>,
@@ -54,7 +55,8 @@ impl ContainerSpec {
     ) -> Result<(Self, Option<Lock>)> {
         let default = || default_image_name(&request.host_repo_path.to_string_lossy());
         let image = options.image_name.clone().unwrap_or_else(default);
-        let (config, is_rootless) = tokio::try_join!(engine.image(&image), engine.is_rootless())?;
+        let (Image { id: image_id, config }, is_rootless) =
+            tokio::try_join!(engine.image(&image), engine.is_rootless())?;
 
         let (keep_id, (uid, gid)) = match options.engine_kind {
             EngineKind::Podman { keep_id } if !keep_id || is_rootless => (keep_id, AGENT_IDS),
@@ -100,12 +102,19 @@ impl ContainerSpec {
             options: options.clone(),
             request,
             image,
+            image_id,
             mounts,
             workspace,
             private,
             volumes,
         };
         Ok((spec, lock))
+    }
+
+    /// The image, and the user and mounts that it runs with.
+    pub fn image_identity(&self) -> String {
+        let mounts = Vec::from_iter(self.options.mounts.iter().map(|it| &it.sandbox_path));
+        format!("{} as {} with {mounts:?}", self.image_id, self.user)
     }
 
     pub fn service_container(&self, service: &Service) -> String {

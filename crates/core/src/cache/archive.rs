@@ -1,0 +1,72 @@
+//! Cached paths that only the sandbox sees. Its own `tar` packs and unpacks them, and the host
+//! never opens the archive.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+
+use super::{CacheEntry, CachedPaths, Manifest, incomplete, nothing_made, too_large};
+use crate::cancel::Cancel;
+use crate::error::{AtPath, Result};
+use crate::process::os;
+use crate::sandbox::{Exec, Sandbox};
+use crate::workspace::script;
+
+const ARCHIVE: &str = "files.tar";
+
+pub struct SandboxPaths<'a> {
+    pub sandbox: &'a dyn Sandbox,
+    /// Relative to the workspace.
+    pub paths: Vec<PathBuf>,
+}
+
+#[async_trait]
+impl CachedPaths for SandboxPaths<'_> {
+    /// The scripts in an archive can't be given another path.
+    fn format(&self) -> String {
+        format!("tar of {}", self.sandbox.info().workspace)
+    }
+
+    async fn are_empty(&self, cancel: &Cancel) -> Result<bool> {
+        Ok(script::value(&self.run("count", "", cancel).await?, "filled") == Some("0"))
+    }
+
+    async fn save(&self, entry: &Path, limit: u64, cancel: &Cancel) -> Result<Manifest> {
+        let (inside, file) = (self.temp_file(), entry.join(ARCHIVE));
+        let save = async {
+            let reply = self.run("pack", &inside, cancel).await?;
+            let size = script::value(&reply, "size").and_then(|it| it.parse::<u64>().ok());
+            if size.ok_or_else(nothing_made)? > limit {
+                return Err(too_large());
+            }
+            self.sandbox.copy_file_out(&inside, &file, cancel).await?;
+            Ok(Manifest { size: file.metadata().at("read", &file)?.len(), roots: Vec::new() })
+        };
+        let saved = save.await;
+        self.run("discard", &inside, cancel).await.and(saved)
+    }
+
+    async fn restore(&self, entry: &CacheEntry, _: bool, cancel: &Cancel) -> Result<()> {
+        let (inside, file) = (self.temp_file(), entry.dir.join(ARCHIVE));
+        if file.metadata().at("read", &file)?.len() != entry.manifest.size {
+            return Err(incomplete());
+        }
+        self.sandbox.copy_file_in(&file, &inside, cancel).await?;
+        self.run("unpack", &inside, cancel).await.map(drop)
+    }
+}
+
+impl SandboxPaths<'_> {
+    fn temp_file(&self) -> String {
+        let tmp = self.sandbox.info().tmp.as_deref().unwrap_or("/tmp");
+        format!("{tmp}/sandcastle-cache-{}.tar", uuid::Uuid::new_v4().simple())
+    }
+
+    async fn run(&self, action: &str, archive: &str, cancel: &Cancel) -> Result<String> {
+        let paths = self.paths.iter().map(|path| format!("./{}", os::linux_path(path)));
+        let args = [action.to_owned(), archive.to_owned()].into_iter().chain(paths);
+        let cwd = Some(self.sandbox.info().workspace.clone());
+        let exec = Exec { cwd, ..script::exec(include_str!("archive.sh"), args) };
+        self.sandbox.exec(exec, cancel).await?.checked()
+    }
+}
