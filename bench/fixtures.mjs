@@ -5,7 +5,7 @@ import { join } from "node:path";
 
 const FILES_PER_FOLDER = 100;
 
-/** Its prompt is `commit`, or `print N` for N lines of a session's usual mix. */
+/** Its prompt is `commit [NAME]`, or `print N` for N lines of a session's usual mix. */
 export function writeAgent(folder) {
   const message = (type, block) => JSON.stringify({ type, message: { content: [block] } });
   const mix = [
@@ -15,10 +15,10 @@ export function writeAgent(folder) {
     message("assistant", { type: "text", text: "That fixed it.\n" }),
   ];
   const script = `#!/bin/sh
-read -r task lines
+read -r task argument
 case $task in
-  print) yes '${mix.join("\n").replaceAll("'", "")}' | head -n "$lines" ;;
-  commit) name=$(mktemp work-XXXXXXXX) && git add "$name" && git commit -qm "$name" || exit ;;
+  print) yes '${mix.join("\n").replaceAll("'", "")}' | head -n "$argument" ;;
+  commit) name=$(mktemp "\${argument:-work}-XXXXXXXX") && git add "$name" && git commit -qm "$name" || exit ;;
 esac
 echo '{"type":"result","subtype":"success","result":"'"$task"'"}'
 `;
@@ -49,12 +49,18 @@ function tagCommands(count) {
 /**
  * `files` are committed, `ignored` are in `node_modules`, and `kept` worktrees are dirty. `tags` are
  * packed, as after a clone or a `gc`, unless `looseTags` leaves each in a file, as a fetch does.
+ * `dependencies` are installed with npm, which warms its cache.
  */
-export function makeRepo(repo, { files = 200, ignored = 0, kept = 0, tags = 0, looseTags }, env) {
+export function makeRepo(repo, shape, env) {
+  const { files = 200, ignored = 0, kept = 0, tags = 0, looseTags, dependencies } = shape;
   const git = (...args) => execFileSync("git", args, { cwd: repo, env });
   fill(join(repo, "src"), files);
   fill(join(repo, "node_modules"), ignored);
   writeFileSync(join(repo, ".gitignore"), ".sandcastle\nnode_modules\n");
+  if (dependencies) {
+    writeFileSync(join(repo, "package.json"), JSON.stringify({ dependencies }));
+    execFileSync("npm", ["install", "--silent", "--no-audit"], { cwd: repo, env });
+  }
   git("init", "--quiet", "--initial-branch=main");
   const settings = { "user.name": "Benchmark", "user.email": "benchmark@localhost", "gc.auto": 0 };
   for (const [key, value] of Object.entries(settings)) git("config", key, value);

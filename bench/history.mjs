@@ -68,10 +68,11 @@ const dashboard = (route, selector) => async () => {
   }
 };
 
-/** `prepare` runs once, before the timed runs. */
+const command = (prepare, library) => ({ prepare, library, isCommand: true });
+
 export const history = {
-  "report-10k-runs": { prepare: manyRuns, library: report([], "10000 runs") },
-  "report-10k-runs-json": { prepare: manyRuns, library: report(["--json"], "run-9999") },
-  "ui-10k-runs": { prepare: manyRuns, library: dashboard("", ".row") },
-  "ui-100k-events": { prepare: longRun, library: dashboard("#/runs/long", ".tool") },
+  "report-10k-runs": command(manyRuns, report([], "10000 runs")),
+  "report-10k-runs-json": command(manyRuns, report(["--json"], "run-9999")),
+  "ui-10k-runs": command(manyRuns, dashboard("", ".row")),
+  "ui-100k-events": command(longRun, dashboard("#/runs/long", ".tool")),
 };

@@ -2,16 +2,13 @@
 import { readFileSync, writeSync } from "node:fs";
 import { scenarios } from "./scenarios.mjs";
 
-const { name, step, entries, image, agentFolder } = JSON.parse(process.argv[2]);
+const { name, step, watchesLoop, entries, image, agentFolder } = JSON.parse(process.argv[2]);
 
-/**
- * Tracks the longest gap between two ticks of a timer, and the longest time that the event loop was
- * blocked. Time spent idle, or waiting for a core, does not count as blocked.
- */
+/** Tracks the longest hold of the event loop. Time spent idle, or waiting for a core, is none. */
 function watchLoop() {
   const queuedMs = () => readFileSync("/proc/thread-self/schedstat", "utf8").split(" ")[1] / 1e6;
   const idleMs = () => performance.nodeTiming.idleTime;
-  const longest = { blockedMs: 0, gapMs: 0 };
+  const longest = { blockedMs: 0 };
   let last = { at: performance.now(), queued: queuedMs(), idle: idleMs() };
   const tick = () => {
     // A wait between the two readings would be charged to the wrong tick.
@@ -19,7 +16,6 @@ function watchLoop() {
     const gap = at - last.at;
     // The two can overlap, so only the larger is taken off.
     const notBlocked = Math.max(queued - last.queued, idle - last.idle);
-    longest.gapMs = Math.max(longest.gapMs, gap);
     longest.blockedMs = Math.max(longest.blockedMs, gap - notBlocked);
     last = { at, queued: before, idle };
   };
@@ -44,8 +40,8 @@ async function library() {
 
 const floor = entries ? undefined : { ...(await import("./floor.mjs")), image, agentFolder };
 const start = performance.now();
+const loop = watchesLoop ? watchLoop() : undefined;
 const tools = floor ?? (await library());
-const loop = process.env.WATCH_LOOP ? watchLoop() : undefined;
 const returned = await scenarios[name][step ?? (floor ? "floor" : "library")](tools);
 
 // At exit, so that work left running in the background counts.

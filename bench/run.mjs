@@ -1,7 +1,7 @@
 // Times this checkout's build beside the published 0.13.0 and beside the floor. Linux only.
 import { execFileSync, spawnSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { homedir, tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { parseArgs } from "node:util";
@@ -11,7 +11,7 @@ import { growth, own, scenarios, usual } from "./scenarios.mjs";
 const USAGE = `usage: npm run bench -- [SCENARIO...] [--runs N] [--growth] [--alone] [--unrecorded] [--peer DIR]
 
   --runs N    how many runs each median is of (5)
-  --growth    usual and tenfold sizes, with the event loop watched, and without 0.13.0
+  --growth    usual and tenfold sizes, without 0.13.0
   --alone     without 0.13.0
   --unrecorded  also with the history turned off
   --peer DIR  a project that has 0.13.0 installed already
@@ -43,7 +43,8 @@ const scratch = mkdtempSync(join(tmpdir(), "sandcastle-benchmark-"));
 process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
 const agentFolder = join(scratch, "bin");
 const env = { ...process.env, HOME: scratch, PATH: `${agentFolder}:${process.env.PATH}` };
-if (flags.growth) env.WATCH_LOOP = "1";
+env.npm_config_userconfig ??= join(homedir(), ".npmrc");
+env.npm_config_cache = join(scratch, "npm-cache");
 writeAgent(agentFolder);
 
 /** The package's entry points, as a script in `folder` would find them. */
@@ -71,13 +72,13 @@ if (!flags.growth && !flags.alone)
 
 if (flags.unrecorded) implementations.unrecorded = implementations.ours;
 
-function runOnce(name, implementation, cwd, step) {
+function runOnce(name, implementation, cwd, options) {
   resetRepo(cwd, env);
   const days = implementation === "unrecorded" ? "0" : "30";
   execFileSync("git", ["config", "sandcastle.historyDays", days], { cwd, env });
   const entries = implementations[implementation];
   const job = fileURLToPath(new URL("job.mjs", import.meta.url));
-  const args = [job, JSON.stringify({ name, step, entries, image, agentFolder })];
+  const args = [job, JSON.stringify({ name, entries, image, agentFolder, ...options })];
   const stdio = ["ignore", "ignore", "inherit", "pipe"];
   const { status, output } = spawnSync(process.execPath, args, { cwd, env, stdio });
   if (status !== 0) throw new Error(`${name} failed for ${entries?.[0] ?? "the floor"}`);
@@ -88,7 +89,7 @@ function runOnce(name, implementation, cwd, step) {
 function measure(name) {
   const repo = join(scratch, name);
   makeRepo(repo, scenarios[name].repo ?? {}, env);
-  if (scenarios[name].prepare) runOnce(name, "ours", repo, "prepare");
+  if (scenarios[name].prepare) runOnce(name, "ours", repo, { step: "prepare" });
   const runs = { ours: [], floor: [], peer: [], unrecorded: [] };
   const lacking = [!scenarios[name].floor && "floor", name in own && "peer"];
   for (let round = 0; round < flags.runs; round++) {
@@ -97,6 +98,9 @@ function measure(name) {
       runs[implementation].push(runOnce(name, implementation, repo));
     }
   }
+  // Watching the event loop takes time itself, so it has runs of its own.
+  const length = scenarios[name].isCommand ? 0 : Math.min(flags.runs, 3);
+  runs.watched = Array.from({ length }, () => runOnce(name, "ours", repo, { watchesLoop: true }));
   rmSync(repo, { recursive: true });
   return runs;
 }
@@ -109,8 +113,8 @@ const result = (runs, { isCpuShare }) =>
 
 const columns = {
   Here: ({ ours }, scenario) => result(ours, scenario),
-  // A scenario that is prepared times another process.
-  Memory: ({ ours }, { prepare }) => (prepare ? "" : shown(median(ours, "mb"), "MB")),
+  Memory: ({ ours }, { isCommand }) => (isCommand ? "" : shown(median(ours, "mb"), "MB")),
+  "Loop held": ({ watched }) => shown(sorted(watched, "blockedMs").at(-1), "ms"),
   ...(flags.unrecorded && {
     "Recording adds": ({ ours, unrecorded }) =>
       `${(100 * (median(ours) / median(unrecorded) - 1)).toFixed(1)}%`,
@@ -121,10 +125,6 @@ const columns = {
     "Its memory": ({ peer }) => shown(median(peer, "mb"), "MB"),
     Ratio: ({ ours, peer }, { isCpuShare }) =>
       isCpuShare || peer.length === 0 ? "" : `${(median(peer) / median(ours)).toFixed(1)}x`,
-  }),
-  ...(flags.growth && {
-    "Loop blocked": ({ ours }) => shown(sorted(ours, "blockedMs").at(-1), "ms"),
-    "Longest gap": ({ ours }) => shown(sorted(ours, "gapMs").at(-1), "ms"),
   }),
 };
 const row = ([first, ...rest]) =>

@@ -1,5 +1,6 @@
 // Each scenario has a `library` job, through the public API, and a `floor` job. A job that returns
-// a number has measured itself: in milliseconds or, if it `isCpuShare`, in percent of a core.
+// a number has measured itself: in milliseconds or, if it `isCpuShare`, in percent of a core. A
+// `prepare` job runs once before them. One that `isCommand` times another process.
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
@@ -8,6 +9,8 @@ import { backlog } from "./backlog.mjs";
 import { cpuShare } from "./cpu.mjs";
 import { egress } from "./egress.mjs";
 import { history } from "./history.mjs";
+import { queue } from "./queue.mjs";
+import { setup } from "./setup.mjs";
 
 const MERGE = { type: "merge-to-head" };
 const COMMIT = "echo commit | claude";
@@ -122,6 +125,7 @@ export const usual = {
   "docker-idle-large": idle(silentCommand, LARGE),
   "repo-20k-files": hostRuns(1, { files: 20_000 }),
   "copy-20k-files": copy(20_000),
+  ...setup,
   "stream-10k-lines": stream(10_000),
 };
 
@@ -138,6 +142,6 @@ export const growth = {
 };
 
 /** What 0.13.0 has no equal of. */
-export const own = { ...history, ...backlog, ...egress };
+export const own = { ...queue, ...history, ...backlog, ...egress };
 
 export const scenarios = { ...usual, ...growth, ...own };
