@@ -15,7 +15,9 @@ const BUILD_ADVICE =
   "install Rust and a C compiler, run `npm ci && npm pack` in a clone of the package's " +
   "repository, and install that tarball";
 
-export class AddonError extends Error {}
+class AddonError extends Error {
+  override name = "AddonError";
+}
 
 /** Use it for Node's larger modules too: `import` loads all their lazy parts, at 1 ms each. */
 export const require = createRequire(import.meta.url);

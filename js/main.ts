@@ -1,22 +1,9 @@
 #!/usr/bin/env node
-// The `sandcastle` command.
-import "./addon-or-exit.js";
-import { fs } from "./addon.js";
-import { binding } from "./binding.js";
-import { invokeTopLevel } from "./call.js";
-
-// When stdout is closed, as by `| head`, the command stops and cleans up silently.
-const closed = new AbortController();
-process.stdout.on("error", (error: NodeJS.ErrnoException) => {
-  if (error.code !== "EPIPE" && error.code !== "EIO") throw error;
-  closed.abort();
+// The `sandcastle` command. If the addon can't load, it prints the reason without a stack trace.
+await import("./cli.js").catch((error: Error) => {
+  if (error.name !== "AddonError") throw error;
+  console.error(error.message);
+  process.exitCode = 1;
 });
-process.stderr.on("error", () => {});
 
-const readDashboardFile = ([name]: [string]): Promise<string> =>
-  fs.promises.readFile(new URL(`ui/${name}`, import.meta.url), "utf8");
-
-process.exitCode = await invokeTopLevel(
-  (call) => binding.cli(call, process.argv.slice(2), readDashboardFile),
-  closed.signal,
-);
+export {};

@@ -1,5 +1,6 @@
 // The sandbox providers, as plain objects.
 import type * as Api from "../index.js";
+import type * as Docker from "../types/sandboxes/docker.js";
 import { binding } from "./binding.js";
 import { invoke, newCall } from "./call.js";
 import { currentLaunch, implementedBy } from "./methods.js";
@@ -45,3 +46,5 @@ export const createIsolatedSandboxProvider: typeof Api.createIsolatedSandboxProv
   env: config.env ?? {},
   create: config.create as ReturnType<typeof Api.createIsolatedSandboxProvider>["create"],
 });
+
+export const defaultImageName: typeof Docker.defaultImageName = binding.defaultImageName;

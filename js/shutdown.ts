@@ -1,5 +1,4 @@
 // Stops calls and sandboxes when the process exits or gets a signal.
-import { setTimeout as sleep } from "node:timers/promises";
 import { fs } from "./addon.js";
 
 /** Windows has no SIGTERM. Its SIGBREAK is Ctrl-Break, and its SIGHUP the window closing. */
@@ -77,7 +76,8 @@ function onSignal(): void {
   // Only a provider written in JavaScript needs the event loop to clean up.
   const needsLoop = [...live.values()].some(({ kind, stop }) => stop && kind === "provider handle");
   // Always exits asynchronously, so that the script's own listeners for the signal run first.
-  void Promise.race(needsLoop ? [stopAll(), sleep(SHUTDOWN_TIMEOUT_MS)] : [undefined]).then(exit);
+  if (needsLoop) setTimeout(exit, SHUTDOWN_TIMEOUT_MS);
+  void Promise.resolve(needsLoop && stopAll()).then(exit);
 }
 
 async function stopAll(): Promise<void> {

@@ -4,6 +4,6 @@ import { runNode } from "./run-node.mjs";
 
 /** The working directory must be the checkout. */
 export function buildJavaScript(dist) {
-  runNode("node_modules/typescript/bin/tsc", "--outDir", dist);
+  runNode("node_modules/rolldown/bin/cli.mjs", "--config", "--dir", dist, "--logLevel", "warn");
   runNode("node_modules/vite/bin/vite.js", "build", "ui", "--outDir", resolve(dist, "ui"));
 }

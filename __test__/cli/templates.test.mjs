@@ -49,7 +49,7 @@ case $head in
 esac`;
 
 const NPM = `
-case $1 in config) ;; install) note "install in $PWD" ;; run) [ ! -e BROKEN ] ;; esac`;
+case $1 in config) ;; install) note "install in $PWD"; mkdir -p node_modules/dep ;; run) [ ! -e BROKEN ] ;; esac`;
 
 /** A Node project with a scaffold, and tasks with these titles, numbered from 1. */
 async function project(s, flags, titles = []) {
@@ -106,7 +106,8 @@ test("simple-loop installs, repairs, lands and closes each task", options, async
   assert.deepEqual(steps, ["implement 1", "repair", "implement 2"]);
   assert.deepEqual([landed(s), s.branches()], [["work-1", "work-2"], ["main"]]);
   assert.deepEqual(fs.readdirSync(".sandcastle/tasks/done"), ["1.md", "2.md"]);
-  assert.notDeepEqual(installs, []);
+  // One for the first sandbox, and one in each of the three checks.
+  assert.equal(installs.length, 4);
   assertIncludes(output, "2 tasks: 2 landed");
 });
 
@@ -133,6 +134,52 @@ test("doctor passes once init's steps are done", options, async (s) => {
   );
 });
 
+test("init offers Gemini through acp(), and doctor knows its CLI and key", options, async (s) => {
+  s.program("gemini", "echo 9.9.9");
+  installPackages(s.repo);
+  const env = { PATH: process.env.PATH, GEMINI_API_KEY: "key", GH_TOKEN: "" };
+  await init(s, { agent: "gemini", sandbox: "bwrap" }, { env });
+  assertIncludes(s.read(".sandcastle/main.mts"), 'acp({ name: "gemini", command: "gemini --acp');
+  const { checks } = JSON.parse(await cliSucceeds(s, ["doctor", "--json"], { env }));
+  const details = checks
+    .map(({ name, status, detail }) => `${name} ${status} ${detail}`)
+    .join("\n");
+  assert.match(details, /^agent ok .*9\.9\.9.*^key ok .*GEMINI_API_KEY/ms);
+});
+
+test("init caches the install, unless that may make more than node_modules", async (s) => {
+  const scripts = { test: "t" };
+  const cases = [
+    [
+      { scripts: { ...scripts, prepare: "husky" } },
+      { "package-lock.json": "{}" },
+      '["package-lock.json", "package.json"], paths: ["node_modules"]',
+    ],
+    [
+      { workspaces: ["apps/*", "!apps/old"] },
+      {},
+      '["package.json", "apps/*/package.json"], paths: ["node_modules", "apps/*/node_modules"]',
+    ],
+    [
+      {},
+      { "pnpm-lock.yaml": "", "pnpm-workspace.yaml": "packages:\n  - ./lib/\n" },
+      '"./lib/package.json"], paths: ["node_modules", "./lib/node_modules"]',
+    ],
+    [{ workspaces: ["apps/**"] }, {}],
+    [{ scripts: { ...scripts, postinstall: "prisma generate" } }, {}],
+    [{ scripts }, { "yarn.lock": "", ".yarnrc.yml": "" }],
+  ];
+  for (const [at, [manifest, files, expected]] of cases.entries()) {
+    const cwd = join(s.repo, `p${at}`);
+    const all = { ...files, "package.json": JSON.stringify(manifest) };
+    for (const [name, text] of Object.entries(all)) s.write(join(cwd, name), text);
+    await init(s, { template: "simple-loop", "issue-tracker": "files" }, { cwd });
+    const script = s.read(cwd, ".sandcastle/main.mts");
+    if (expected) assertIncludes(script, expected, "command: install, cache");
+    else assertExcludes(script, "cache");
+  }
+});
+
 test("every template type-checks, with every agent, sandbox and tracker", async (s) => {
   const choices = {
     template: [
@@ -142,7 +189,7 @@ test("every template type-checks, with every agent, sandbox and tracker", async 
       "parallel-planner",
       "parallel-planner-with-review",
     ],
-    agent: ["claude-code", "pi", "codex", "cursor", "opencode", "copilot"],
+    agent: ["claude-code", "pi", "codex", "cursor", "opencode", "copilot", "gemini"],
     sandbox: ["docker", "podman", "bwrap", "seatbelt"],
     "issue-tracker": ["github-issues", "custom", "gitea", "beads", "files", "custom"],
   };

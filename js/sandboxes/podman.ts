@@ -2,6 +2,6 @@
 import type * as Api from "../../types/sandboxes/podman.js";
 import { providerFactory } from "../providers.js";
 
-export { defaultImageName } from "./docker.js";
+export { defaultImageName } from "../providers.js";
 
 export const podman: typeof Api.podman = providerFactory("podman");

@@ -228,3 +228,16 @@ test(
     assert.match((await script.succeeded).value, /connection to pod .* was lost/);
   },
 );
+
+test("a hook's cache goes from one pod to the next", withCluster, async (s) => {
+  const { sandbox } = await newNamespace(s);
+  s.commit(".gitignore", "deps\n");
+  const cache = { key: "README.md", paths: "deps" };
+  const onSandboxReady = [{ command: "mkdir deps; cat /etc/hostname >deps/made-by", cache }];
+  const options = { sandbox: sandbox(), hooks: { sandbox: { onSandboxReady } } };
+  const hosts = async () =>
+    lines((await run(job("cat deps/made-by /etc/hostname", options))).stdout);
+  const [[maker, first], [stillMaker, second]] = [await hosts(), await hosts()];
+  assert.deepEqual([maker, stillMaker], [first, first]);
+  assert.notEqual(second, first);
+});

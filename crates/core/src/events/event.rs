@@ -320,6 +320,12 @@ impl RunInfo {
     }
 }
 
+impl From<Spend> for EventKind {
+    fn from(Spend { usage: total_usage, usd: cost_usd }: Spend) -> Self {
+        Self::Usage { total_usage, cost_usd }
+    }
+}
+
 impl EventKind {
     /// Whether the history and `onEvent` get it. The others repeat what those have.
     pub(super) fn is_recorded(&self) -> bool {

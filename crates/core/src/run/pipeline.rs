@@ -10,7 +10,7 @@ use super::scope::{Reuse, RunScope};
 use super::setup::{self, ActiveSandbox, PRESERVED};
 use super::task::Task;
 use super::verify::Verifier;
-use crate::cancel;
+use crate::cancel::{self, Cancel};
 use crate::error::{Error, Result};
 use crate::events::{EventKind, Reporter};
 
@@ -65,13 +65,18 @@ pub async fn run_iteration(
     }
 
     // 6. Land. A sandbox that served only this iteration stops meanwhile.
-    let outcome = sync_out(iteration, outcome).await;
-    let landing = Box::pin(land(iteration, outcome.is_ok(), verified, &mut scope.commits));
+    let synced = Cancel::new();
+    let landing = Box::pin(async {
+        let outcome = sync_out(iteration, outcome).await;
+        synced.cancel();
+        let landed = land(iteration, outcome.is_ok(), verified, &mut scope.commits).await;
+        outcome.and(landed)
+    });
     if !is_fresh {
         // The sandbox and the worktree outlast the iteration.
-        return outcome.and(landing.await);
+        return landing.await;
     }
-    let outcome = outcome.and(tokio::join!(landing, sandbox.stop(report)).0);
+    let (outcome, ()) = tokio::join!(landing, sandbox.stop_during_sync(Some(&synced), report));
 
     // 7. Clean up.
     scope.sandbox.take();

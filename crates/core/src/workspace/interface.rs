@@ -48,6 +48,11 @@ pub trait Workspace: Send + Sync {
         Ok(())
     }
 
+    /// Brings commits home after any command but a turn, if that takes no command in the sandbox.
+    async fn sync_commits(&self, _: WorkspaceContext<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// Called last after a handle's `exec`, which unlike a hook or a turn has no sync out to follow.
     async fn after_exec(&self, _: WorkspaceContext<'_>) {}
 
@@ -93,12 +98,14 @@ pub struct WorkspaceSync<'a> {
 impl WorkspaceSync<'_> {
     /// Runs a command in the sandbox, with the repository kept in step around it.
     pub async fn around<T>(self, command: BoxFuture<'_, Result<T>>) -> Result<T> {
-        let (outcome, synced) = self.around_any(command).await?;
+        let (outcome, watched) = self.around_turn(command).await?;
+        let synced = watched.and(self.workspace.sync_commits(self.context).await);
         self.first_error(outcome, synced)
     }
 
-    /// Like [`Self::around`], but returns the command's value beside the outcome of the last sync.
-    pub async fn around_any<T>(self, command: BoxFuture<'_, T>) -> Result<(T, Result<()>)> {
+    /// Like [`Self::around`], for a command that a sync out will follow. Returns its value beside
+    /// the outcome of [`Workspace::after_command`].
+    pub async fn around_turn<T>(self, command: BoxFuture<'_, T>) -> Result<(T, Result<()>)> {
         let (Self { workspace, context }, done) = (self, Cancel::new());
         workspace.before_command(context).await?;
         let command = async {

@@ -127,8 +127,9 @@ impl ObjectImport {
         let folder = tempfile::tempdir_in(&self.copies).at("write in", &self.copies)?;
         let base = folder.path().join("new");
         let pack = ["pack-objects", "-q", "--local", "--window=0", &base.to_string_lossy()];
-        let hash =
-            git.with_config(&[("pack.packSizeLimit", "0")]).run_with_stdin(&pack, ids).await?;
+        // The pack is only a draft, so it need not survive a power cut.
+        let config = [("pack.packSizeLimit", "0"), ("core.fsync", "none")];
+        let hash = git.with_config(&config).run_with_stdin(&pack, ids).await?;
         let pack = folder.path().join(format!("new-{}.pack", hash.trim_ascii().to_str_lossy()));
         import_pack(&self.git, &pack, revisions).await
     }

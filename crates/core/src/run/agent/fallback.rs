@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::turn::AgentSandbox;
+use super::sandbox::AgentSandbox;
 use crate::agent::failure::FailureCause;
 use crate::agent::{Agent, catalog};
 use crate::cancel::{Cancel, Timeout};

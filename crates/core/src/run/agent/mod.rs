@@ -6,9 +6,11 @@
 pub(super) mod bootstrap;
 mod budget;
 mod completion;
+mod exit;
 pub(super) mod fallback;
 mod retry;
 mod runner;
+mod sandbox;
 pub(super) mod sessions;
 mod steering;
 #[cfg(test)]
@@ -19,5 +21,5 @@ mod turn;
 pub use budget::Budget;
 pub use retry::{DEFAULT_MAX_WAIT, RetryPolicy};
 pub(super) use runner::{AgentOutcome, AgentRunner, RunStep, RunTotals};
+pub(super) use sandbox::AgentSandbox;
 pub use transcript::IterationResult;
-pub(super) use turn::AgentSandbox;

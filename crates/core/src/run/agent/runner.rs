@@ -4,16 +4,17 @@ use jiff::Timestamp;
 
 use super::fallback::AgentList;
 use super::retry::{self, RetryDecision};
+use super::sandbox::AgentSandbox;
 use super::sessions;
 use super::steering::{CARRY_ON, Messages};
 use super::transcript::{IterationResult, Transcript};
-use super::turn::{AgentSandbox, Turn, TurnContext};
+use super::turn::{Turn, TurnContext};
 use crate::agent::AgentRequest;
 use crate::agent::failure::FailureCause;
 use crate::agent::meter::Spend;
 use crate::cancel;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Delivery, EventKind, Level, Reporter, RetryReason};
+use crate::events::{Delivery, Level, Reporter, RetryReason};
 use crate::prompt::output::AgentAnswer;
 use crate::run::caller::Caller;
 use crate::run::options::LoopOptions;
@@ -86,7 +87,7 @@ impl<'a> AgentRunner<'a> {
             while self.totals.messages.take(report, delivery) {}
             let with_messages = self.totals.messages.added_to(&request);
             let turn = Box::pin(self.run_turn(context, &with_messages));
-            let ((output, transcript, resumable), synced) = sync.around_any(turn).await?;
+            let ((output, transcript, resumable), synced) = sync.around_turn(turn).await?;
             let is_steered = report.inbox.peek().is_some() || self.totals.messages.has_unread();
             // A session that ended before any tool call or answer may not have kept its prompt.
             let has_answered = output.as_ref().is_ok_and(|answer| !answer.is_empty());
@@ -207,8 +208,7 @@ impl<'a> AgentRunner<'a> {
         let usage @ Some(_) = meter.usage() else { return };
         meter.reset();
         self.totals.spent = self.totals.spent + Spend { usage, usd: None };
-        let Spend { usage: total_usage, usd: cost_usd } = self.totals.spent;
-        self.report.emit(EventKind::Usage { total_usage, cost_usd });
+        self.report.emit(self.totals.spent.into());
     }
 
     fn warn_if_unmeasured(&mut self) {

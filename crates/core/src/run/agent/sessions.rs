@@ -5,8 +5,9 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::sandbox::AgentSandbox;
 use super::transcript::IterationResult;
-use super::turn::{AgentSandbox, TurnContext};
+use super::turn::TurnContext;
 use crate::agent::Agent;
 use crate::agent::session::{SessionStore, SessionTransfer};
 use crate::cancel::{Cancel, Timeout, timeout, unless_cancelled, with_grace};

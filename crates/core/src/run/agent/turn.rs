@@ -1,30 +1,28 @@
 //! A turn: one run of the agent's command, with its idle and completion timeouts.
 
-use std::path::Path;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use jiff::Timestamp;
 use tokio::sync::mpsc::Receiver;
 
+use super::exit;
+use super::sandbox::AgentSandbox;
 use super::steering::{self, Messages};
 use super::transcript::Transcript;
-use crate::agent::failure::{self, FailureCause};
 use crate::agent::meter::{Meter, MeterReading, Spend};
 use crate::agent::{
-    Agent, AgentEvent, AgentRequest, InputState, LiveCommand, LiveInput, PrintCommand, TurnEnd,
+    Agent, AgentEvent, AgentRequest, InputState, LiveCommand, LiveInput, PrintCommand,
 };
 use crate::cancel::{Timeout, sleep, timeout, unless_cancelled, with_grace};
 use crate::egress::TokenMeter;
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{EventBuffer, EventKind, Level, Reporter, Usage, plural};
-use crate::process::{Env, Output, Stdin, Stdout, line_channel};
+use crate::process::{Output, Stdin, Stdout, line_channel};
 use crate::run::caller::Caller;
 use crate::run::exec::exec_failed;
 use crate::run::options::LoopOptions;
-use crate::sandbox::{Capabilities, Exec, FileSharing, Sandbox};
+use crate::sandbox::Exec;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -32,54 +30,6 @@ const FIRST_LINES_BYTES: usize = 4096;
 
 /// How long an agent that can be asked to stop gets before it is killed.
 const CANCEL_GRACE: Duration = Duration::from_secs(2);
-
-/// The sandbox of one iteration.
-#[derive(Clone, Copy)]
-pub struct AgentSandbox<'a> {
-    pub inner: &'a Arc<dyn Sandbox>,
-    pub capabilities: Capabilities,
-    pub cwd: &'a str,
-    /// The variables that the agent's command gets in addition to the sandbox's.
-    pub env: &'a Env,
-    /// The folder on the host that captured sessions belong to.
-    pub host_cwd: &'a Path,
-    /// Under `egress`, what the proxy has counted since the last turn.
-    pub meter: Option<&'a TokenMeter>,
-}
-
-impl AgentSandbox<'_> {
-    fn proxied_usage(&self) -> Option<Usage> {
-        self.meter?.usage()
-    }
-
-    async fn proxied_usage_changes(&self, known: Option<Usage>) {
-        match self.meter {
-            Some(meter) => meter.changed_from(known).await,
-            None => std::future::pending().await,
-        }
-    }
-
-    pub(super) fn has_posix_shell(&self) -> bool {
-        !cfg!(windows) || self.capabilities.files != FileSharing::Host
-    }
-
-    /// For an agent that can do without. An open stdin would slow a remote command.
-    fn keeps_stdin_open(&self) -> bool {
-        self.inner.info().streams_stdin && !self.capabilities.is_remote && self.has_posix_shell()
-    }
-
-    /// Fails if `agent` needs an open stdin, which this sandbox can't give it.
-    pub(super) fn check_stdin(&self, agent: &Agent) -> Result<()> {
-        if agent.as_acp().is_none() || self.inner.info().streams_stdin {
-            return Ok(());
-        }
-        Err(Error::plain(format!(
-            "{} speaks ACP, which needs a stdin that stays open, and this sandbox's exec has none. \
-             Use a built-in provider's exec, or a built-in agent.",
-            agent.name
-        )))
-    }
-}
 
 #[derive(Clone, Copy)]
 pub struct TurnContext<'a> {
@@ -137,9 +87,9 @@ impl<'a> Turn<'a> {
 
     /// Emits the run's totals, if they have changed.
     pub fn report_usage(&mut self) {
-        let spent @ Spend { usage: total_usage, usd: cost_usd } = self.spent();
+        let spent = self.spent();
         if std::mem::replace(&mut self.reported, spent) != spent {
-            self.context.report.emit(EventKind::Usage { total_usage, cost_usd });
+            self.context.report.emit(spent.into());
         }
     }
 
@@ -312,30 +262,8 @@ impl<'a> Turn<'a> {
         if let Some(input) = &self.input {
             output.stdout = input.without_own_lines(&output.stdout);
         }
-        let (name, transcript) = (&self.context.agent.name, &self.transcript);
-        let detail = transcript.failure_detail(&output);
         let end = self.input.as_ref().and_then(|input| input.end());
-        let mut message = match (end, output.exit_code, &transcript.error) {
-            (Some(TurnEnd::Answered), _, None) | (None, 0, None) => return Ok(output.stdout),
-            (Some(TurnEnd::Failed(problem)), ..) => {
-                let kind = ErrorKind::Agent { reason: Default::default(), resets_at: None };
-                return Err(Error::new(kind, format!("{name} {problem}")));
-            }
-            (Some(TurnEnd::Unanswered(problem)), code, _) => {
-                let code = if code == 0 { String::new() } else { format!(" (exit code {code})") };
-                format!("{name} {problem}{code}:\n{detail}").trim_end_matches([':', '\n']).into()
-            }
-            (Some(_), _, Some(error)) | (_, 0, Some(error)) => {
-                format!("{name} reported an error:\n{error}")
-            }
-            (None, code, _) => format!("{name} exited with code {code}:\n{detail}"),
-        };
-        if let Some(advice) = failure::advice(&message) {
-            message = format!("{}\n{advice}", message.trim_end());
-        }
-        let FailureCause { reason, resets_at } =
-            failure::classify(transcript.error_message(), &detail, Timestamp::now());
-        Err(Error::new(ErrorKind::Agent { reason, resets_at }, message))
+        exit::check(&self.context.agent.name, &self.transcript, end, output)
     }
 
     /// Reads stdout until it ends, a timeout expires, the budget is exceeded or the user interrupts.

@@ -21,7 +21,9 @@ use crate::run::exec::exec_failed;
 use crate::run::options::{Hooks, SetupOptions};
 use crate::sandbox::egress::SandboxEgress;
 use crate::sandbox::git_setup::GitSetup;
-use crate::sandbox::{Capabilities, Exec, LaunchRequest, Provider, Sandbox, forward_notices};
+use crate::sandbox::{
+    Capabilities, Exec, FileSharing, LaunchRequest, Provider, Sandbox, forward_notices,
+};
 use crate::state::{Lock, SandboxLease};
 use crate::workspace::{self, AttachOptions, Workspace, WorkspaceContext, WorkspaceSync};
 
@@ -225,12 +227,23 @@ impl ActiveSandbox {
     /// Closes the sandbox and kills what its host hooks left running. A sandbox that won't close is
     /// only a notice: it is no reason to fail work that is done.
     pub async fn stop(&self, report: &Reporter) {
+        self.stop_during_sync(None, report).await;
+    }
+
+    /// Like [`Self::stop`], beside a sync out that cancels `synced` when it ends. Only a sandbox that
+    /// has its own copy of the files must stay for that.
+    pub async fn stop_during_sync(&self, synced: Option<&Cancel>, report: &Reporter) {
+        let sync_end = || OptionFuture::from(synced.map(Cancel::cancelled));
+        if self.capabilities.files == FileSharing::Synced {
+            sync_end().await;
+        }
         let kill_hooks = OptionFuture::from(self.hook_processes.get().map(ProcessScope::close));
         let (closed, _) = tokio::join!(self.inner.close(), kill_hooks);
         self.egress.iter().for_each(|egress| egress.close(report));
         if let Err(error) = &closed {
             report.notice(&format!("The sandbox could not be closed: {error}"));
         }
+        sync_end().await;
         self.workspace.detach(report, closed.is_ok()).await;
     }
 }

@@ -185,6 +185,13 @@ impl Workspace for MountedWorkspace {
     async fn after_command(&self, context: WorkspaceContext<'_>) -> Result<()> {
         match self.is_known_to_share() {
             true => self.shared.after_command(context).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn sync_commits(&self, context: WorkspaceContext<'_>) -> Result<()> {
+        match self.is_known_to_share() {
+            true => Ok(()),
             false => self.git.sync_out(context, false).await,
         }
     }
