@@ -102,6 +102,14 @@ test(
   },
 );
 
+test("sessions that each sandbox numbers alike are kept apart", withEngine, async (s) => {
+  const agent = fakeAcp(s, { "": [], recall: [{ say: "HISTORY" }] }, { id: "20300101_1" });
+  const begin = (prompt) => start(agent, { sandbox: container(s), prompt });
+  const [first] = [await begin("apples"), await begin("pears")];
+  assert.equal((await first.resume("recall")).stdout.trim(), '"apples"\n"recall"');
+  assert.equal(received(s, "session/load")[0].sessionId, "20300101_1");
+});
+
 test("what an agent can't do is refused by name", async (s) => {
   const agent = fakeAcp(s, { "": [] }, { capabilities: {} });
   const first = await start(agent);
@@ -141,6 +149,7 @@ test("garbage, a login and a death each get a clear error", withProc, async (s) 
   await fail(plain("echo 'Usage: x'; exit 2"), [notAcp, "exit code 2", "Usage: x"]);
   await fail(plain("yes nonsense"), [notAcp, "nonsense"]);
   await fail(plain("no-such-agent"), [notAcp, "not found"]);
+  await fail(plain("sleep 600"), [notAcp], { idleTimeoutSeconds: 1 });
   const asks = plain("echo 'Not logged in. Enter the code:'; sleep 600");
   assert.equal(
     (await fail(asks, [notAcp, "Enter the code"], { idleTimeoutSeconds: 2 })).reason,

@@ -13,6 +13,7 @@ import { get, KEY, startServer } from "../support/egress.mjs";
 import { entryPoints } from "../support/entry-points.mjs";
 import { recorded } from "../support/history.mjs";
 import { job, mergeToHead, verified } from "../support/jobs.mjs";
+import { captureWarnings } from "../support/private-git.mjs";
 import { container, withEngine } from "../support/sandboxes/docker.mjs";
 import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
 import { sequenceAgent } from "../support/sequence-agent.mjs";
@@ -111,6 +112,56 @@ test("when all have failed, the run waits for the one that is back first", async
   const spent = run(job(OVERLOADED, { retry: { ...retry, attempts: 2, fallback } }));
   assert.equal((await fails(spent, "AgentError", "Gave up after 2")).agents.length, 4);
 });
+
+test("agents whose limits are short do not take turns without end", async () => {
+  const brief = `sleep 1.1; ${failing("429 Rate limit reached. Please try again in 1s.")}`;
+  const spent = run(job(brief, { retry: { fallback: [shellAgent(brief)] } }));
+  assert.equal((await fails(spent, "AgentError", "429")).agents.length, 2);
+});
+
+test("a fallback whose key is refused is passed over", async (s) => {
+  const keyless = named("keyless", [failing("Invalid API key · Please run /login")]);
+  const first = named("first", [OVERLOADED, OVERLOADED, commit("a")]);
+  const retry = { attempts: 3, maxWaitSeconds: 0.02, fallback: [keyless.agent] };
+  await run(job("", { agent: first.agent, retry }));
+  assert.deepEqual([keyless.requests.length, s.log()], [1, ["initial", "a"]]);
+});
+
+test("a budget that a fallback reports nothing for is said to have no effect", async (s) => {
+  const warnings = captureWarnings(s);
+  const retry = { fallback: [named("silent", ["true"]).agent] };
+  await run(job(`${spends(5)}; ${OVERLOADED}`, { retry, budget: { tokens: 100 } }));
+  assertIncludes(warnings(), "silent has reported no such figure");
+});
+
+test(
+  "under egress.login, a fallback with a key or a server of its own gets no login",
+  withEngine,
+  async (s) => {
+    const [own, gateway] = [
+      await startServer(s, { tls: true }),
+      await startServer(s, { tls: true }),
+    ];
+    const claudeAiOauth = { accessToken: "the-users-login", expiresAt: Date.now() + 600_000 };
+    s.write(`${s.home}/.claude/.credentials.json`, JSON.stringify({ claudeAiOauth }));
+    const claude = ({ url }, env, then) => {
+      const call = get(s, url, `authorization:\${ANTHROPIC_API_KEY:-$CLAUDE_CODE_OAUTH_TOKEN}`);
+      const options = { name: "claude-code", env: { ANTHROPIC_BASE_URL: url, ...env } };
+      return shellAgent(`${call} >/dev/null; ${then}`, options);
+    };
+    const fallback = [
+      claude(gateway, {}, OVERLOADED),
+      claude(own, { ANTHROPIC_API_KEY: KEY }, ":"),
+    ];
+    const options = { sandbox: container(s), egress: { login: true }, retry: { fallback } };
+    await run(job("", { agent: claude(own, {}, OVERLOADED), ...options }));
+    assert.deepEqual(
+      own.requests.map((it) => it.authorization),
+      ["the-users-login", KEY],
+    );
+    assertExcludes(JSON.stringify(gateway.requests), "the-users-login");
+  },
+);
 
 test("any other failure is not handed over, nor is a run that continues a session", async () => {
   const next = named("next", []);

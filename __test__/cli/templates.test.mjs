@@ -150,15 +150,11 @@ test("init offers Gemini through acp(), and doctor knows its CLI and key", optio
 test("init caches the install, unless that may make more than node_modules", async (s) => {
   const scripts = { test: "t" };
   const cases = [
-    [
-      { scripts: { ...scripts, prepare: "husky" } },
-      { "package-lock.json": "{}" },
-      '["package-lock.json", "package.json"], paths: ["node_modules"]',
-    ],
+    [{ scripts: { ...scripts, prepare: "husky" } }, {}, 'paths: ["node_modules", ".husky/_"]'],
     [
       { workspaces: ["apps/*", "!apps/old"] },
       {},
-      '["package.json", "apps/*/package.json"], paths: ["node_modules", "apps/*/node_modules"]',
+      '"apps/*/package.json"], paths: ["node_modules", "apps/*/node_modules"]',
     ],
     [
       {},
@@ -166,7 +162,12 @@ test("init caches the install, unless that may make more than node_modules", asy
       '"./lib/package.json"], paths: ["node_modules", "./lib/node_modules"]',
     ],
     [{ workspaces: ["apps/**"] }, {}],
-    [{ scripts: { ...scripts, postinstall: "prisma generate" } }, {}],
+    [
+      { workspaces: ["apps/*"] },
+      { "apps/a/package.json": '{ "scripts": { "postinstall": "make" } }' },
+    ],
+    [{ scripts: { ...scripts, prepare: "husky && npm run build" } }, {}],
+    [{ dependencies: { puppeteer: "1" } }, {}],
     [{ scripts }, { "yarn.lock": "", ".yarnrc.yml": "" }],
   ];
   for (const [at, [manifest, files, expected]] of cases.entries()) {

@@ -5,7 +5,8 @@ import { createWorktree, run } from "@ai-hero/sandcastle";
 import { assertExcludes, assertIncludes, fails, lines, until } from "../support/assertions.mjs";
 import { memoryTracker, outcomes, taskAgent, work } from "../support/backlog.mjs";
 import { cliSucceeds, killWithWatcher } from "../support/cli/confined.mjs";
-import { job, onBranch, verified } from "../support/jobs.mjs";
+import { job, mergeToHead, onBranch, sandboxJob, verified } from "../support/jobs.mjs";
+import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
 import { container, withEngine } from "../support/sandboxes/docker.mjs";
 import { sandboxKinds } from "../support/sandboxes/kinds.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
@@ -39,8 +40,8 @@ async function enqueue(s, name, { script = commit(name), check, until: phrase, .
 }
 
 /** Starts a run in another process, and waits until its check has begun. */
-async function enqueueElsewhere(s, name, script = commit(name)) {
-  const gated = gatedCheck(s, name);
+async function enqueueElsewhere(s, name, check) {
+  const [gated, script] = [gatedCheck(s, name, check), commit(name)];
   const main = ({ run, job }, { script, options }) => run(job(script, options));
   const started = startScript(s, main, { script, options: gated.options });
   await gated.reached(started.succeeded);
@@ -137,6 +138,79 @@ for (const { where, needs, sandbox } of sandboxKinds) {
     assert.equal(s.git("-C", kept, "status", "--porcelain", "--branch"), `## ${branch}`);
   });
 }
+
+for (const { where, needs, sandbox } of sandboxKinds) {
+  test(`${where}: ignored files that were built from another run's work don't outlast it`, {
+    needs,
+  }, async (s) => {
+    s.commit(".gitignore", "dist\n");
+    const build = "[ ! -e bad ] || cp bad dist/; test -e dist/mine || exit";
+    const check = { also: `${build}; [ -e bad ] || [ ! -e dist/bad ] || exit 1` };
+    const bad = await enqueue(s, "bad");
+    const script = `${commit("b")}; mkdir dist; touch dist/mine`;
+    const b = await enqueue(s, "b", { sandbox: sandbox(s), script, check });
+    for (const waiting of [bad, b]) waiting.open();
+    await Promise.all([b.done, fails(bad.done, "VerificationError")]);
+    assert.deepEqual(filesOf(s, "main"), [".gitignore", "b"]);
+  });
+
+  test(`${where}: after an abort, a handle's next agent builds on no other run's work`, {
+    needs,
+  }, async (s) => {
+    const worktree = await s.open(createWorktree(mergeToHead));
+    const handle = await s.open(worktree.createSandbox({ sandbox: sandbox(s) }));
+    const [bad, b, stopper] = [await enqueue(s, "bad"), gatedCheck(s, "b"), new AbortController()];
+    const first = handle.run(
+      sandboxJob(commit("b"), { verify: b.options.verify, signal: stopper.signal }),
+    );
+    await b.reached(first);
+    stopper.abort(new Error("enough"));
+    await assert.rejects(first, /enough/);
+    bad.open();
+    await fails(bad.done, "VerificationError");
+    await handle.run(sandboxJob(commit("c")));
+    assert.deepEqual(filesOf(s, "main"), ["b", "c"]);
+  });
+}
+
+test("a check that can't be killed ends before the next begins", async (s) => {
+  const deaf = ({ exec }) => ({ exec: (command, options) => exec(command, { ...options }) });
+  const bad = await enqueue(s, "bad");
+  const b = await enqueue(s, "b", { sandbox: bindMountProvider(deaf).provider });
+  bad.open();
+  await fails(bad.done, "VerificationError");
+  await run(job(commit("other"), onBranch("other")));
+  assert.deepEqual(b.checks(), ["b bad"]);
+  b.open();
+  await b.done;
+  assert.deepEqual([b.checks(), b.verdicts()], [["b bad", "b"], [true]]);
+});
+
+test("what the user writes in a waiting worktree stays", async (s) => {
+  const [bad, b] = [await enqueue(s, "bad"), await enqueue(s, "b")];
+  b.open();
+  await b.said(WAITING);
+  s.write(`${s.worktrees().find((it) => s.exists(it, "b"))}/notes`, "mine");
+  bad.open();
+  await fails(bad.done, "VerificationError");
+  assert.equal(s.read((await b.done).preservedWorktreePath, "notes"), "mine");
+});
+
+test("a worktree opens again after a kill, whatever the check had changed", async (s) => {
+  const a = await enqueue(s, "a");
+  const b = await enqueueElsewhere(s, "b", { also: "echo changed >>a" });
+  await killWithWatcher(b);
+  b.open();
+  const branch = s.branches("sandcastle").find((it) => filesOf(s, it).includes("b"));
+  await run(job(`ls >${s.file("seen")}`, onBranch(branch)));
+  assert.deepEqual(
+    [lines(s.read(s.file("seen"))), filesOf(s, branch)],
+    [["README.md", "b"], ["b"]],
+  );
+  assert.equal(s.git("show", `${s.branches("sandcastle/rescued-*")}:a`), "a\nchanged");
+  a.open();
+  await a.done;
+});
 
 test("a conflict with work that never lands is no conflict", async (s) => {
   const bad = await enqueue(s, "bad", { script: `${commit("text", "one")}; ${commit("bad")}` });

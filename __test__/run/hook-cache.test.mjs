@@ -1,6 +1,6 @@
 // A hook's `cache`.
 import assert from "node:assert/strict";
-import { readdirSync, rmSync, truncateSync, utimesSync } from "node:fs";
+import { mkdirSync, readdirSync, rmSync, truncateSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
 import { assertExcludes, assertIncludes, fails, lines, until } from "../support/assertions.mjs";
@@ -33,7 +33,10 @@ function project(s) {
     hook,
     inSandbox,
     installs: () => (s.exists(log) ? lines(s.read(log)).length : 0),
-    entries: () => (s.exists(STORE) ? readdirSync(STORE) : []),
+    entries: () =>
+      (s.exists(STORE) ? readdirSync(STORE) : []).filter((it) =>
+        s.exists(STORE, it, "manifest.json"),
+      ),
     async work(script, options) {
       const done = await run(job(script, { ...mergeToHead, ...inSandbox(), ...options }));
       return done.stdout.trim();
@@ -158,8 +161,9 @@ test("nothing is saved from an agent's commits or files that the user has not ta
     ),
   );
   rmSync(join(s.worktreeFolder("ignored"), "keep"));
-  for (const branch of ["committed", "loose", "ignored"]) {
-    assert.equal(await work("cat deps/version", { ...install, ...onBranch(branch) }), "poison");
+  const branches = [["committed", "HEAD"], ["stacked", "committed"], ["loose"], ["ignored"]];
+  for (const branch of branches) {
+    assert.equal(await work("cat deps/version", { ...install, ...onBranch(...branch) }), "poison");
   }
   assert.deepEqual(entries(), []);
   assert.equal(await work("cat deps/version", install), "clean");
@@ -302,9 +306,9 @@ test("clean removes unfinished and expired entries, and the rest only when asked
     await cliSucceeds(s, ["clean", "-n"]),
     "Would remove hook cache killed (unfinished)",
   );
-  assert.equal(entries().length, 2);
+  assert.equal(readdirSync(STORE).length, 2);
   await cliSucceeds(s, ["clean"]);
-  assert.deepEqual(entries(), []);
+  assert.deepEqual(readdirSync(STORE), []);
 
   await work(":", inSandbox());
   assertExcludes(await cliSucceeds(s, ["clean"]), "Removed");
@@ -331,7 +335,6 @@ test("bad paths are refused before the hook runs", async (s) => {
     [{ key: ["/etc/passwd"] }, "must be below cwd"],
     [{ paths: [".git/hooks"] }, "outside .git"],
     [{ paths: ["**/deps"] }, "its only wildcard"],
-    [{ paths: ["README.md"] }, "must hold no tracked file"],
   ];
   for (const [cache, phrase] of cases) {
     await assert.rejects(work(":", inSandbox(INSTALL, cache)), ({ message }) =>
@@ -339,4 +342,62 @@ test("bad paths are refused before the hook runs", async (s) => {
     );
   }
   assert.deepEqual([installs(), s.leftovers()], [0, NO_LEFTOVERS]);
+});
+
+test("tracked files are never restored over", async (s) => {
+  const { work, inSandbox, installs, entries } = project(s);
+  const warnings = captureWarnings(s);
+  await work(":", inSandbox(INSTALL, { paths: ["deps", "README.md"] }));
+  assertIncludes(warnings(), "git tracks README.md");
+  assert.deepEqual([installs(), entries()], [1, []]);
+});
+
+test("a mount among the paths is neither saved nor emptied", withEngine, async (s) => {
+  const { work, entries } = project(s);
+  const hostPath = join(s.home, "lib");
+  mkdirSync(hostPath);
+  const sandbox = container(s, {
+    privatePaths: ["deps"],
+    mounts: [{ hostPath, sandboxPath: "deps/lib" }],
+  });
+  for (const name of ["first", "second"]) {
+    s.write(join(hostPath, name), "");
+    await work(":", { sandbox });
+  }
+  assert.deepEqual([readdirSync(hostPath), entries()], [["first", "second"], []]);
+});
+
+test("nothing is saved from a copy of the user's files, or from a sandbox that an agent has had", async (s) => {
+  const { work, inSandbox, entries } = project(s);
+  s.write("deps/edited", "");
+  await work(":", { copyToWorktree: ["deps"] });
+  assert.deepEqual(entries(), []);
+
+  const handle = await s.open(createWorktree(mergeToHead));
+  const bump = `rm -r deps; ${commit("lock", "$(cat lock)1")}`;
+  await handle.run(job(bump, { ...inSandbox(), maxIterations: 2 }));
+  assert.equal(entries().length, 1);
+});
+
+test("under head, nothing is saved if the key changes during the hook", withEngine, async (s) => {
+  const { work, inSandbox, entries } = project(s);
+  const [gate, sandbox] = [s.gate(), container(s, { privatePaths: ["deps"] })];
+  const options = { ...inSandbox(`${gate.wait}; ${INSTALL}`), branchStrategy: { type: "head" } };
+  const running = work(":", { ...options, sandbox });
+  await gate.reached(running);
+  s.commit("lock", "2\n");
+  gate.open();
+  await running;
+  assert.deepEqual(entries(), []);
+});
+
+test("once saving has failed, runs no longer wait for each other", async (s) => {
+  const { work, inSandbox, installs } = project(s);
+  const gate = s.gate();
+  const makesNothing = inSandbox(`[ $(wc -l <${s.file("installs")}) = 1 ] || { ${gate.wait}; }`);
+  await work(":", makesNothing);
+  const both = [work(":", makesNothing), work(":", makesNothing)];
+  await until("both hooks to begin", () => installs() === 3);
+  gate.open();
+  await Promise.all(both);
 });

@@ -225,7 +225,7 @@ export interface HostHook {
 
 /** Both lists are relative to `cwd`. The hook's command and the sandbox's image count as key too. */
 export interface HookCache {
-  /** The files, folders and globs on which the result depends, such as `package-lock.json`. */
+  /** The files, folders and globs of tracked files on which the result depends, such as `package-lock.json`. */
   readonly key: string | readonly string[];
   /**
    * What the command makes, such as `node_modules`. Nothing else that it does is repeated. A folder

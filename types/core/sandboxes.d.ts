@@ -223,7 +223,8 @@ export interface ServiceOptions {
   readonly entrypoint?: string | readonly string[];
   /**
    * Runs in the service until it exits with 0: a shell command, or an argv. Docker and Podman also
-   * wait for the port that the image exposes. Default under Docker: the image's health check.
+   * wait for the port that the image exposes, unless `entrypoint` is given. Default under Docker: the
+   * image's health check. `kubernetes()` needs it, and waits for nothing else.
    */
   readonly ready?: string | readonly string[];
   /** A service that takes longer fails the start, with the end of its log. Default 60000. */

@@ -1,5 +1,6 @@
 // An ACP agent whose prompts are answered by steps from $ACP_CONFIG. It logs what it gets to $ACP_LOG.
 const { spawn } = require("node:child_process");
+const crypto = require("node:crypto");
 const fs = require("node:fs");
 const { createInterface } = require("node:readline");
 
@@ -40,7 +41,7 @@ function open(id, earlier = "") {
   return { sessionId };
 }
 
-const newId = () => `session-${Math.random().toString(36).slice(2)}`;
+const newId = () => config.id ?? crypto.randomUUID();
 
 const methods = {
   initialize: () => ({

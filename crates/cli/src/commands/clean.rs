@@ -76,7 +76,9 @@ impl CleanCommand {
             cleaner.trash(&leftovers).await?;
             cleaner.dead_runs().await;
             cleaner.history().await?;
-            cleaner.caches().await?;
+            if let Err(error) = cleaner.caches().await {
+                cleaner.record("the hooks' caches", Err(error));
+            }
         }
         Ok(cleaner.finish())
     }

@@ -29,13 +29,13 @@ pub trait LiveInput: Send + Sync {
 
     // The rest is for a protocol of requests and responses.
 
-    /// When to call [`Self::outlasts_deadline`].
+    /// When to call [`Self::on_deadline`].
     fn deadline(&self) -> Option<Instant> {
         None
     }
 
     /// Returns false if the agent is now to be killed.
-    fn outlasts_deadline(&mut self) -> bool {
+    fn on_deadline(&mut self) -> bool {
         false
     }
 

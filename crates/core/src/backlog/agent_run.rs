@@ -146,7 +146,9 @@ impl AgentRun {
             Err(failure) => return Ok(Some(self.after_error(&failure.error, had_work))),
         };
         if let Some(last) = result.iterations.last().filter(|_| self.step == Step::Implement) {
-            claim.edit(|record| record.session_id.clone_from(&last.session_id));
+            // The next run begins with the first agent, which can't resume a fallback's session.
+            let session = last.session_id.clone().filter(|_| last.fallback.is_none());
+            claim.edit(|record| record.session_id = session);
         }
         let (target, base) = (backlog.target_tip(&self.cancel).await?, record.origin().commit);
         let branch = TaskBranch { repo: &backlog.repo, name: &record.branch() };

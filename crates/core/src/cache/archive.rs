@@ -1,18 +1,21 @@
 //! Cached paths that only the sandbox sees. Its own `tar` packs and unpacks them, and the host
 //! never opens the archive.
 
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
 
 use super::{CacheEntry, CachedPaths, Manifest, incomplete, nothing_made, too_large};
-use crate::cancel::Cancel;
-use crate::error::{AtPath, Result};
+use crate::cancel::{Cancel, with_grace};
+use crate::error::{AtPath, Error, Result};
 use crate::process::os;
 use crate::sandbox::{Exec, Sandbox};
 use crate::workspace::script;
 
 const ARCHIVE: &str = "files.tar";
+const CLEAR_GRACE: Duration = Duration::from_secs(10);
 
 pub struct SandboxPaths<'a> {
     pub sandbox: &'a dyn Sandbox,
@@ -40,19 +43,32 @@ impl CachedPaths for SandboxPaths<'_> {
                 return Err(too_large());
             }
             self.sandbox.copy_file_out(&inside, &file, cancel).await?;
-            Ok(Manifest { size: file.metadata().at("read", &file)?.len(), roots: Vec::new() })
+            // The sandbox may have sent anything.
+            let found = Some(file.symlink_metadata().at("read", &file)?).filter(Metadata::is_file);
+            let size =
+                found.map(|it| it.len()).filter(|size| *size <= limit).ok_or_else(too_large)?;
+            Ok(Manifest { size, roots: Vec::new() })
         };
         let saved = save.await;
         self.run("discard", &inside, cancel).await.and(saved)
     }
 
-    async fn restore(&self, entry: &CacheEntry, _: bool, cancel: &Cancel) -> Result<()> {
+    async fn restore(&self, entry: &CacheEntry, may_replace: bool, cancel: &Cancel) -> Result<()> {
         let (inside, file) = (self.temp_file(), entry.dir.join(ARCHIVE));
         if file.metadata().at("read", &file)?.len() != entry.manifest.size {
             return Err(incomplete());
         }
+        if !may_replace && !self.are_empty(cancel).await? {
+            return Err(Error::plain("files have appeared there"));
+        }
         self.sandbox.copy_file_in(&file, &inside, cancel).await?;
-        self.run("unpack", &inside, cancel).await.map(drop)
+        let unpacked = self.run("unpack", &inside, cancel).await.map(drop);
+        if unpacked.is_err() {
+            // An installer may take a half-written package for a whole one.
+            let clear = |cancel| async move { self.run("clear", &inside, &cancel).await };
+            with_grace(cancel, CLEAR_GRACE, clear).await.ok();
+        }
+        unpacked
     }
 }
 

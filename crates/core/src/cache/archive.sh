@@ -9,11 +9,8 @@ clear() { rm -rf "$@" 2>/dev/null || true; }
 
 case $action in
 discard) rm -f "$archive" ;;
-unpack)
-  trap 'rm -f "$archive"' EXIT
-  clear "$@"
-  tar -xof "$archive" || { clear "$@" && exit 1; }
-  ;;
+clear) clear "$archive" "$@" ;;
+unpack) clear "$@" && tar -xof "$archive" && rm "$archive" ;;
 count | pack)
   for path; do
     shift

@@ -1,4 +1,4 @@
-//! Copies a tree between a checkout and the cache, in parallel, with its modes and times.
+//! Copies a tree between a checkout and the cache, in parallel, with its times and its files' modes.
 //!
 //! A sandbox may be changing the source. So each name is opened from its folder's handle, and no
 //! link is followed even if one appears meanwhile. All of it blocks.

@@ -15,7 +15,7 @@ pub const ENVIRONMENT_PROBE: &str =
 /// Both lists are relative to `cwd`.
 #[derive(Debug, Clone)]
 pub struct HookCache {
-    /// Files, folders and globs.
+    /// Files, folders, and globs of tracked files.
     key: Vec<String>,
     /// A folder on the way may be `*`.
     paths: Vec<String>,
@@ -26,8 +26,8 @@ pub struct ResolvedCache {
     pub paths: Vec<PathBuf>,
     /// Of the key files' names and contents.
     pub digest: String,
-    /// The entries of `key` that match no file.
-    pub unmatched: Vec<String>,
+    /// The entries of `key` that are no glob, and name no file.
+    pub missing: Vec<String>,
     pub has_key_files: bool,
 }
 
@@ -63,36 +63,33 @@ impl HookCache {
             });
         }
         let cache = self.clone();
-        let resolved = blocking(move || {
-            let mut paths = Vec::from_iter(cache.paths.iter().flat_map(|it| expand(&dir, it)));
-            paths.sort();
-            paths.dedup_by(|inner, outer| inner.starts_with(outer));
-            let paths = paths.iter().filter_map(|it| Some(it.strip_prefix(&root).ok()?.into()));
-            let (mut lines, mut unmatched) = (String::new(), Vec::new());
+        blocking(move || {
+            let paths = cache.paths_in(&dir).into_iter();
+            let paths = paths.filter_map(|it| Some(it.strip_prefix(&root).ok()?.into())).collect();
+            let (mut lines, mut missing) = (String::new(), Vec::new());
             for (pattern, mut files) in cache.key.into_iter().zip(matches) {
                 files.retain(|file| root.join(file).exists());
-                unmatched.extend(files.is_empty().then_some(pattern));
+                missing.extend((files.is_empty() && !is_glob(&pattern)).then_some(pattern));
                 for file in files {
                     lines += &format!("{file:?} {}\n", content(&root, &file)?);
                 }
             }
-            let has_key_files = !lines.is_empty();
             Ok(ResolvedCache {
-                paths: paths.collect(),
+                paths,
+                has_key_files: !lines.is_empty(),
                 digest: digest(lines),
-                unmatched,
-                has_key_files,
+                missing,
             })
-        });
-        let resolved = resolved.await?;
-        match git.tracked_below(&resolved.paths).await?.first() {
-            None => Ok(resolved),
-            Some(file) => Err(Error::plain(format!(
-                "cache.paths must hold no tracked file, which a restore would overwrite, but {} is \
-                 one. Name only what the hook makes.",
-                file.display()
-            ))),
-        }
+        })
+        .await
+    }
+
+    /// The paths in `dir`, of which none is inside another. Blocks.
+    pub fn paths_in(&self, dir: &Path) -> Vec<PathBuf> {
+        let mut paths = Vec::from_iter(self.paths.iter().flat_map(|it| expand(dir, it)));
+        paths.sort();
+        paths.dedup_by(|inner, outer| inner.starts_with(outer));
+        paths
     }
 }
 

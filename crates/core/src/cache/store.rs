@@ -1,7 +1,7 @@
 //! A repository's cache entries, each a folder in `cache.v1` that is named after its key.
 //!
 //! An entry's lock is held exclusively to make or remove it, and shared to restore it. Its manifest
-//! is written last and removed first, so a folder without one is the remains of a killed process.
+//! is written last and removed first, so a folder without one is what a failure or a kill left.
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
@@ -78,12 +78,21 @@ impl CacheStore {
         self.limit > 0
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.manifest(key).is_some()
+    }
+
+    /// Whether the last try at saving `key` failed. If so, nobody should wait for the next.
+    pub fn has_failed(&self, key: &str) -> bool {
+        self.dir.join(key).exists() && !self.has(key) && !self.is_reserved(key)
+    }
+
     /// Makes other runs wait for this one to save `key`. `None` if it is saved, or being saved.
     pub fn reserve(&self, key: &str) -> Result<Option<Lock>> {
-        if self.manifest(key).is_some() {
+        if self.has(key) {
             return Ok(None);
         }
-        Ok(self.locks.try_exclusive(&lock_name(key))?.filter(|_| self.manifest(key).is_none()))
+        Ok(self.locks.try_exclusive(&lock_name(key))?.filter(|_| !self.has(key)))
     }
 
     pub fn is_reserved(&self, key: &str) -> bool {
@@ -127,7 +136,9 @@ impl CacheStore {
                 .at("write", &file)
         };
         if let Err(error) = save.await {
-            return delete(dir).await.and(Err(error));
+            delete(dir.clone()).await?;
+            fs::create_dir(dir).ok();
+            return Err(error);
         }
         drop(reservation);
         for entry in blocking(move || Ok(store.list())).await?.iter().filter(|it| it.is_surplus) {
@@ -145,13 +156,11 @@ impl CacheStore {
         let mut total = 0_u64;
         let describe = |key: String| {
             let size = self.manifest(&key).map(|manifest| manifest.size);
-            total = total.saturating_add(size.unwrap_or(0));
             let has_expired = used(&key).and_then(|it| it.elapsed().ok()) > Some(MAX_UNUSED);
-            StoredEntry {
-                is_surplus: size.is_none() || has_expired || total > self.limit,
-                key,
-                size,
-            }
+            let sum = size.map(|size| total.saturating_add(size));
+            let kept = sum.filter(|sum| *sum <= self.limit && !has_expired);
+            total = kept.unwrap_or(total);
+            StoredEntry { is_surplus: kept.is_none(), key, size }
         };
         keys.into_iter().map(describe).collect()
     }

@@ -7,7 +7,7 @@ pub struct ModelApi {
     pub keys: &'static [&'static str],
     hosts: &'static [&'static str],
     /// The variable that moves it elsewhere.
-    base_url: &'static str,
+    pub base_url: &'static str,
     /// The built-in agent that calls it, and no other API.
     pub only_agent: Option<&'static str>,
 }
@@ -86,7 +86,10 @@ impl ModelApi {
 
 /// Whether the variable decides which account or server a model call goes to.
 pub fn configures_model(variable: &str) -> bool {
-    is_model_key(variable) || APIS.iter().any(|api| api.base_url == variable)
+    let prefixes = ["ANTHROPIC_", "CLAUDE_CODE_USE_", "GOOGLE_GENAI_USE_"];
+    is_model_key(variable)
+        || APIS.iter().any(|api| api.base_url == variable)
+        || prefixes.iter().any(|prefix| variable.starts_with(prefix))
 }
 
 pub fn is_model_key(variable: &str) -> bool {

@@ -98,9 +98,15 @@ impl Proxy {
     }
 
     /// Takes in the secrets in `env`, and allows `agent` its API. That may change [`Self::certificate`].
-    pub async fn admit(&self, agent: Option<&str>, env: Env) -> Result<Admission> {
+    pub async fn admit(
+        &self,
+        agent: Option<&str>,
+        env: Env,
+        has_own_key: bool,
+    ) -> Result<Admission> {
         let (before, mut rules) = (self.rules(), Rules::clone(&self.rules()));
-        let admission = rules.admit(&self.options, &self.dialer.host, agent, env).await?;
+        let admission =
+            rules.admit(&self.options, &self.dialer.host, agent, env, has_own_key).await?;
         if !rules.opened().eq(before.opened()) {
             *self.authority.write() = new_authority(&rules)?;
         }

@@ -32,13 +32,15 @@ pub struct Admission {
 }
 
 impl Rules {
-    /// Takes in the secrets in `env`, and allows the API of `agent`, if there is one yet.
+    /// Takes in the secrets in `env`, and allows the API of `agent`, if there is one yet. One that
+    /// `has_own_key`, in its own variables, uses that rather than the user's login.
     pub async fn admit(
         &mut self,
         options: &EgressOptions,
         host: &Host,
         agent: Option<&str>,
         mut env: Env,
+        has_own_key: bool,
     ) -> Result<Admission> {
         let mut admission = Admission::default();
         add_new(&mut self.allow, &options.allow);
@@ -51,10 +53,9 @@ impl Rules {
             add_new(&mut self.allow, hosts);
             add_new(&mut self.models, if is_model_key(variable) { hosts } else { &[] });
         }
-        let login = match agent.filter(|_| options.uses_login).map(|agent| Login::of(agent, host)) {
-            // The login is for an earlier agent, and this one has a key.
-            Some(Err(_)) if self.secrets.iter().any(|secret| secret.login.is_some()) => None,
-            login => login.transpose()?,
+        let login = match agent.filter(|_| options.uses_login && !has_own_key) {
+            Some(agent) => self.login_for(agent, host, &env).await?,
+            None => None,
         };
         let mut api_hosts = Vec::new();
         for api in &APIS {
@@ -88,6 +89,27 @@ impl Rules {
         }
         self.conceal(&mut env);
         Ok(Admission { env, ..admission })
+    }
+
+    /// The login that `agent` is to use. A fallback may have a key or a server of its own instead.
+    async fn login_for(&self, agent: &str, host: &Host, env: &Env) -> Result<Option<Login>> {
+        let is_set = |variable: &&str| env.get(*variable).is_some_and(|it| !it.is_empty());
+        let apis = || APIS.iter().filter(|api| api.is_used_by(agent, env));
+        let has_key = apis().any(|api| api.keys.iter().any(is_set));
+        let earlier = Vec::from_iter(self.secrets.iter().filter(|it| it.login.is_some()));
+        let is_known = |pattern: &HostPattern| earlier.iter().any(|it| it.hosts.contains(pattern));
+        let mut moved = apis().filter(|api| is_set(&api.base_url)).flat_map(|api| api.hosts(env));
+        // A login goes to another server only if the first agent names one, and has no key for it.
+        if moved.any(|pattern| !is_known(&pattern) && (has_key || !earlier.is_empty())) {
+            return Ok(None);
+        }
+        match Login::of(agent, host) {
+            Ok(login) if earlier.is_empty() || !has_key || login.token().await.is_ok() => {
+                Ok(Some(login))
+            }
+            Err(error) if earlier.is_empty() && !has_key => Err(error),
+            _ => Ok(None),
+        }
     }
 
     /// `None` if the variable has no value.

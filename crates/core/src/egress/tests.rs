@@ -33,7 +33,7 @@ async fn proxy(allow: &[&str], secret_hosts: &[&str]) -> (Arc<Proxy>, String) {
         resolve,
     )
     .unwrap();
-    let mut env = proxy.admit(None, [("KEY".into(), KEY.into())].into()).await.unwrap().env;
+    let mut env = proxy.admit(None, [("KEY".into(), KEY.into())].into(), false).await.unwrap().env;
     (Arc::new(proxy), env.remove("KEY").unwrap())
 }
 
@@ -118,7 +118,7 @@ async fn the_users_proxy_gets_a_name_with_no_address_only_if_it_is_listed() {
     let proxy = Arc::new(
         Proxy::with_resolver(options, host, &Roots::default(), refusals, resolve).unwrap(),
     );
-    proxy.admit(None, Env::new()).await.unwrap();
+    proxy.admit(None, Env::new(), false).await.unwrap();
     for (name, is_refused) in [("wiki.example", true), ("listed.example", false)] {
         let reply = send(&proxy, format!("CONNECT {name}:443 HTTP/1.1\r\n\r\n")).await;
         assert_eq!(reply.starts_with("HTTP/1.1 403"), is_refused, "{reply}");

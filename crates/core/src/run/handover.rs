@@ -79,7 +79,7 @@ impl Handovers {
                 RunStep::Answered(outcome) => return Ok(*outcome),
                 RunStep::HandOver { next, reason } => (next, reason),
             };
-            self.hand_over(runner, next, Some(reason));
+            self.hand_over(runner, next, reason);
             let prompt = format!("{}\n\n{TAKE_OVER}", task.unwrap_or_default().trim_end());
             request = AgentRequest::unattended(prompt);
         }

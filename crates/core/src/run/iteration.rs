@@ -1,5 +1,6 @@
 //! An iteration in progress: what the agent, the check and the landing work on.
 
+use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use super::agent::AgentSandbox;
@@ -33,6 +34,7 @@ impl<'a> Iteration<'a> {
         tree: &'a WorkingTree,
         sandbox: &'a ActiveSandbox,
     ) -> Result<Self> {
+        sandbox.has_had_agent.store(true, Ordering::Relaxed);
         let sandbox_id = sandbox.inner.info().id.clone();
         let (base, started) = (tree.tip().await?, SystemTime::now());
         let (worktree, commit) = (tree.root().into(), base.clone());

@@ -180,10 +180,12 @@ pub struct SandboxInfo {
     pub has_own_programs: bool,
     /// A port that a command opens there is not taken in any other sandbox.
     pub has_own_network: bool,
-    /// Names the exact image, and whatever else decides what a hook installs on it.
+    /// Names the exact image, and the user that it runs as.
     pub image: Option<String>,
     /// The folders of the workspace that the host does not see, by their paths inside.
     pub private_folders: Vec<String>,
+    /// Where the user's own `mounts` are, inside.
+    pub mount_points: Vec<String>,
     /// An [`Exec`] may have a [`Stdin::Stream`]. A sandbox that says no refuses one.
     pub streams_stdin: bool,
 }

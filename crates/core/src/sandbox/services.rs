@@ -37,6 +37,13 @@ impl Service {
         is_label && is_word && name.len() <= 50 && name != "localhost"
     }
 
+    pub(super) fn mentions(&self, port: u16) -> bool {
+        let texts = self.env.values().chain(self.command.iter().flatten());
+        texts
+            .flat_map(|it| it.split(|c: char| !c.is_ascii_digit()))
+            .any(|it| it.parse() == Ok(port))
+    }
+
     /// `awaited` says what had yet to happen.
     pub(super) fn timed_out(&self, awaited: &str, log: &str) -> Error {
         let advice = "Raise its readyTimeoutMs if it needs longer.";

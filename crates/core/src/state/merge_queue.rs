@@ -26,7 +26,7 @@ struct Entry {
     stage: QueueStage,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub enum QueueStage {
     #[default]
     Waiting,
@@ -56,6 +56,7 @@ pub struct Ticket {
 }
 
 /// The runs ahead of one ticket, at one moment.
+#[derive(PartialEq)]
 pub struct RunsAhead(
     /// The stages of those with the same target. `None` if the run must wait for its turn.
     Option<Vec<QueueStage>>,
@@ -138,10 +139,6 @@ impl RunsAhead {
         Self(is_admitted(own, &ahead).then(|| {
             ahead.into_iter().filter(|it| it.target == own.target).map(|it| it.stage).collect()
         }))
-    }
-
-    pub fn is_admitted(&self) -> bool {
-        self.0.is_some()
     }
 
     /// What the target, now at `tip`, will be at once these runs have left. `None` while the run
@@ -233,7 +230,7 @@ mod tests {
         for expected in [2, 2, 2, 1, 1, 1] {
             let mut admitted = 0;
             for ticket in &queue {
-                admitted += usize::from(ticket.runs_ahead().await.unwrap().is_admitted());
+                admitted += usize::from(ticket.runs_ahead().await.unwrap().0.is_some());
             }
             assert_eq!(admitted, expected, "of {}", queue.len());
             queue.remove(0);

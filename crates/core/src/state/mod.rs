@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::journal::Journal;
 pub use self::lock::{LOCK_POLL_INTERVAL, Lock, Locks};
-pub use self::merge_queue::{QueueBase, QueueStage, Ticket};
+pub use self::merge_queue::{QueueBase, QueueStage, RunsAhead, Ticket};
 pub use self::sandbox_lease::{SandboxLease, process_tag};
 use crate::process::os;
 

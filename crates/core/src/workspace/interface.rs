@@ -48,7 +48,7 @@ pub trait Workspace: Send + Sync {
         Ok(())
     }
 
-    /// Brings commits home after any command but a turn, if that takes no command in the sandbox.
+    /// Called after any command but a turn. A mounted sandbox's commits come home here.
     async fn sync_commits(&self, _: WorkspaceContext<'_>) -> Result<()> {
         Ok(())
     }
@@ -98,14 +98,17 @@ pub struct WorkspaceSync<'a> {
 impl WorkspaceSync<'_> {
     /// Runs a command in the sandbox, with the repository kept in step around it.
     pub async fn around<T>(self, command: BoxFuture<'_, Result<T>>) -> Result<T> {
-        let (outcome, watched) = self.around_turn(command).await?;
+        let (outcome, watched) = self.around_without_sync(command).await?;
         let synced = watched.and(self.workspace.sync_commits(self.context).await);
         self.first_error(outcome, synced)
     }
 
     /// Like [`Self::around`], for a command that a sync out will follow. Returns its value beside
     /// the outcome of [`Workspace::after_command`].
-    pub async fn around_turn<T>(self, command: BoxFuture<'_, T>) -> Result<(T, Result<()>)> {
+    pub async fn around_without_sync<T>(
+        self,
+        command: BoxFuture<'_, T>,
+    ) -> Result<(T, Result<()>)> {
         let (Self { workspace, context }, done) = (self, Cancel::new());
         workspace.before_command(context).await?;
         let command = async {

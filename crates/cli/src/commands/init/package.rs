@@ -114,33 +114,44 @@ impl Package {
         (!commands.is_empty()).then(|| commands.join(" && "))
     }
 
-    /// The `key` and `paths` for the install's cache. `None` if it may make more than `node_modules`.
+    /// The `key` and `paths` for the install's cache. `None` if it may make other files too.
     pub fn install_cache(&self) -> Option<[Vec<String>; 2]> {
-        let read = |name| fs::read_to_string(self.path.with_file_name(name)).ok();
-        let makes_files = |name| self.script(name).is_some_and(|it| !it.contains("husky"));
-        let is_plug_n_play = read(".yarnrc.yml").is_some_and(|it| !it.contains("node-modules"))
-            || self.path.with_file_name(".pnp.cjs").exists();
-        if is_plug_n_play || ["postinstall", "prepare"].into_iter().any(makes_files) {
+        let dir = self.path.parent()?;
+        let read = |name| fs::read_to_string(dir.join(name)).ok();
+        if read(".yarnrc.yml").is_some_and(|it| !it.contains("node-modules"))
+            || dir.join(".pnp.cjs").exists()
+        {
             return None;
         }
-        let pnpm: Value = read("pnpm-workspace.yaml")
-            .map_or(Some(Value::Null), |it| serde_saphyr::from_str(&it).ok())?;
+        // Globs, so that a file which the project gains later counts too.
+        let mut key = Vec::from(["package.json", "*lock*", ".*rc*", "patches/*"].map(String::from));
+        let (mut paths, mut pnpm) = (vec!["node_modules".to_owned()], Value::Null);
+        if let Some(settings) = read("pnpm-workspace.yaml") {
+            pnpm = serde_saphyr::from_str(&settings).ok()?;
+            key.push("pnpm-workspace.yaml".into());
+        }
         let declared = &self.manifest["workspaces"];
         let lists = [&pnpm["packages"], declared, &declared["packages"]];
-        let workspaces =
+        let folders =
             lists.into_iter().filter_map(Value::as_array).flatten().filter_map(Value::as_str);
-        let settings = ["package.json", "pnpm-workspace.yaml", ".npmrc", ".yarnrc.yml", "patches"];
-        let files = self.manager.lock_files.iter().chain(&settings);
-        let files = files.filter(|name| self.path.with_file_name(name).exists());
-        let (mut key, mut paths) =
-            (Vec::from_iter(files.map(|it| it.to_string())), vec!["node_modules".into()]);
-        for folder in
-            workspaces.filter(|it| !it.starts_with('!')).map(|it| it.trim_end_matches('/'))
-        {
+        for folder in folders.filter(|it| !it.starts_with('!')).map(|it| it.trim_end_matches('/')) {
             key.push(format!("{folder}/package.json"));
             paths.push(format!("{folder}/node_modules"));
         }
-        HookCache::new(&key, &paths).ok().map(|_| [key, paths])
+        let installed = HookCache::new(&key, &paths).ok()?.paths_in(dir);
+        if installed.iter().filter_map(|it| it.parent()).any(|it| Self::read(it).makes_files()) {
+            return None;
+        }
+        paths.extend(self.script("prepare").map(|_| ".husky/_".into()));
+        Some([key, paths])
+    }
+
+    /// Whether installing it writes, or depends on, files other than packages and husky's.
+    fn makes_files(&self) -> bool {
+        let scripts = ["install", "postinstall"].map(|name| self.script(name));
+        let prepare = self.script("prepare").filter(|it| !["husky", "husky install"].contains(it));
+        scripts.into_iter().chain([prepare]).any(|script| script.is_some())
+            || ["puppeteer", "cypress", "@prisma/client"].iter().any(|it| self.depends_on(it))
     }
 
     pub fn script(&self, name: &str) -> Option<&str> {

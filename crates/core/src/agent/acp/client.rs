@@ -26,6 +26,7 @@ use tokio::time::Instant;
 use super::Acp;
 use super::connection::{self, Connection};
 use super::meter::SessionMeter;
+use super::sessions::{agents_id, unique_id};
 use super::updates::Updates;
 use crate::agent::failure::{self, FailureCause};
 use crate::agent::meter::MeterReading;
@@ -34,8 +35,10 @@ use crate::error::FailureReason;
 use crate::events::Delivery;
 use crate::process::Stdin;
 
-/// How long an agent that has printed something else, such as a banner, may take to initialize.
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an agent may take to initialize or to authenticate, since it may be waiting for a person.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The same, once it has printed something else, such as a banner.
+const TIMEOUT_AFTER_STRAY_LINE: Duration = Duration::from_secs(30);
 const MAX_STRAY_LINES: usize = 1000;
 /// Some agents replay a loaded session after their response, so the prompt waits for a pause.
 const REPLAY_PAUSE: Duration = Duration::from_millis(250);
@@ -51,7 +54,7 @@ enum Stage {
     },
     Replaying,
     Prompting,
-    /// For `messages` or, if there are none, because the turn is being stopped.
+    /// To deliver `messages`. If there are none, the turn is being stopped.
     Cancelling,
     Ended,
 }
@@ -86,7 +89,7 @@ impl Client {
             meter: SessionMeter::new(&agent.name, request.session().map(String::as_str)),
             cwd: cwd.into(),
             stage: Stage::Initializing,
-            deadline: None,
+            deadline: Some(Instant::now() + HANDSHAKE_TIMEOUT),
             capabilities: AgentCapabilities::default(),
             auth_methods: Vec::new(),
             session: None,
@@ -115,10 +118,12 @@ impl Client {
 
     fn on_stray_line(&mut self) {
         self.stray_lines += 1;
-        if self.stray_lines > MAX_STRAY_LINES {
-            self.deadline = Some(Instant::now());
-        }
-        self.deadline.get_or_insert(Instant::now() + HANDSHAKE_TIMEOUT);
+        let left = if self.stray_lines > MAX_STRAY_LINES {
+            Duration::ZERO
+        } else {
+            TIMEOUT_AFTER_STRAY_LINE
+        };
+        self.deadline = self.deadline.min(Some(Instant::now() + left));
     }
 
     /// An error is a clause that follows the agent's name.
@@ -142,7 +147,9 @@ impl Client {
                     Some(id) => id,
                     None => decode::<NewSessionResponse>(result)?.session_id,
                 };
-                let session_id = self.session.insert(id).to_string();
+                let known = self.request.session().filter(|_| !is_new).cloned();
+                let session_id = known.unwrap_or_else(|| unique_id(&id.to_string()));
+                (self.session, self.meter.session) = (Some(id), session_id.clone());
                 match replays {
                     true => self.enter(Stage::Replaying, Some(REPLAY_PAUSE)),
                     false => self.prompt(),
@@ -160,18 +167,18 @@ impl Client {
             let version = json!(response.protocol_version);
             return Err(format!("speaks version {version} of ACP, and acp() only version 1"));
         }
-        self.end = TurnEnd::Unanswered(NO_ANSWER);
         self.capabilities = response.agent_capabilities;
         self.auth_methods = response.auth_methods.iter().map(|it| it.id().to_string()).collect();
         let Some(method) = self.agent.auth_method.clone() else { return self.open_session() };
         self.connection.request(AuthenticateRequest::new(method));
-        self.enter(Stage::Authenticating, None);
+        self.enter(Stage::Authenticating, Some(HANDSHAKE_TIMEOUT));
         Ok(())
     }
 
     fn open_session(&mut self) -> Result<(), String> {
+        self.end = TurnEnd::Unanswered(NO_ANSWER);
         let (cwd, offered) = (&self.cwd, &self.capabilities.session_capabilities);
-        self.session = self.request.session().map(|id| SessionId::new(id.as_str()));
+        self.session = self.request.session().map(|id| SessionId::new(agents_id(id)));
         let mut replays = false;
         match self.session.clone() {
             None => self.connection.request(NewSessionRequest::new(cwd)),
@@ -290,7 +297,7 @@ impl Client {
             return None;
         }
         if matches!(self.stage, Stage::Prompting | Stage::Cancelling | Stage::Ended) {
-            self.meter.read_update(&session_id, &update);
+            self.meter.read_update(&update);
             return Some(self.updates.read(update));
         }
         self.meter.read_history(&update);
@@ -372,7 +379,7 @@ impl LiveInput for Client {
         self.deadline
     }
 
-    fn outlasts_deadline(&mut self) -> bool {
+    fn on_deadline(&mut self) -> bool {
         let is_replayed = self.stage == Stage::Replaying;
         if is_replayed {
             self.prompt();

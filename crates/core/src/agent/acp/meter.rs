@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use agent_client_protocol::v1::schema::{self, PromptResponse, SessionId, SessionUpdate};
+use agent_client_protocol::v1::schema::{self, PromptResponse, SessionUpdate};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
@@ -13,6 +13,8 @@ static SESSION_COSTS: Mutex<BTreeMap<(String, String), f64>> = Mutex::new(BTreeM
 
 pub struct SessionMeter {
     agent: String,
+    /// Its id, once it is open.
+    pub session: String,
     /// `None` for a session that another process began, unless the agent has said.
     cost_before: Option<f64>,
     cost: Option<f64>,
@@ -26,7 +28,14 @@ impl SessionMeter {
         let known = |id: &str| SESSION_COSTS.lock().get(&(agent.into(), id.into())).copied();
         let (cost_before, [by_prompt, by_call]) =
             (resumed.map_or(Some(0.0), known), Default::default());
-        Self { agent: agent.into(), cost_before, cost: None, by_prompt, by_call }
+        Self {
+            agent: agent.into(),
+            session: String::new(),
+            cost_before,
+            cost: None,
+            by_prompt,
+            by_call,
+        }
     }
 
     /// For an update from before the prompt.
@@ -34,10 +43,10 @@ impl SessionMeter {
         self.cost_before = cost_of(update).or(self.cost_before);
     }
 
-    pub fn read_update(&mut self, session: &SessionId, update: &SessionUpdate) {
+    pub fn read_update(&mut self, update: &SessionUpdate) {
         if let Some(cost) = cost_of(update) {
             self.cost = Some(cost);
-            SESSION_COSTS.lock().insert((self.agent.clone(), session.to_string()), cost);
+            SESSION_COSTS.lock().insert((self.agent.clone(), self.session.clone()), cost);
         }
         if let SessionUpdate::AgentMessageChunk(chunk) = update
             && let Some(usage) = chunk.meta.as_ref().and_then(|meta| meta.get("usage"))

@@ -17,6 +17,12 @@ use crate::workspace::script;
 
 const HOST_ROOT: &str = ".sandcastle/acp-sessions.v1";
 
+const MIN_UNIQUE_LENGTH: usize = 24;
+const SUFFIX_START: &str = "-sandcastle-";
+
+/// A shorter id could occur in any file, such as one with credentials.
+const MIN_SEARCHED_LENGTH: usize = 8;
+
 /// Where programs keep their data, below the home folder.
 const USUAL_PREFIXES: [&str; 4] = [".", ".local/share/", ".local/state/", ".config/"];
 
@@ -29,6 +35,19 @@ struct AcpSessions {
 pub fn sessions(name: &str, dirs: Option<Vec<String>>) -> Arc<dyn SessionStore> {
     let usual = || USUAL_PREFIXES.map(|prefix| format!("{prefix}{}", name.to_lowercase())).into();
     Arc::new(AcpSessions { name: name.into(), dirs: dirs.unwrap_or_else(usual) })
+}
+
+/// Some agents number their sessions, so that each new sandbox gives the same id. Such a short one
+/// gets a random suffix, which the agent never sees.
+pub(super) fn unique_id(id: &str) -> String {
+    match id.len() < MIN_UNIQUE_LENGTH {
+        true => format!("{id}{SUFFIX_START}{}", uuid::Uuid::new_v4().simple()),
+        false => id.into(),
+    }
+}
+
+pub(super) fn agents_id(id: &str) -> &str {
+    id.rsplit_once(SUFFIX_START).map_or(id, |(own, _)| own)
 }
 
 /// ACP allows any text as an id.
@@ -56,7 +75,9 @@ impl SessionStore for AcpSessions {
     /// The archive is empty if no file names the session. The agent may still have it elsewhere.
     async fn capture(&self, transfer: &SessionTransfer<'_>) -> Result<()> {
         let temp = temp_path(transfer, "out");
-        let args = [&*temp, transfer.id].into_iter().chain(self.dirs.iter().map(String::as_str));
+        let id = agents_id(transfer.id);
+        let dirs = self.dirs.iter().filter(|_| id.len() >= MIN_SEARCHED_LENGTH);
+        let args = [&*temp, id].into_iter().chain(dirs.map(String::as_str));
         let pack = script::exec(include_str!("pack.sh"), args);
         transfer.exec(&pack.command).await?.checked()?;
         write_file(self.archive(transfer.host, transfer.id), transfer.download(&temp).await?).await

@@ -1,6 +1,8 @@
 # shellcheck shell=sh
-# Unpacks a session's archive, $1, unless the home folder has any of its files. Those may be newer, or
-# be the user's own, mounted.
+# Unpacks those files of a session's archive, $1, that the home folder lacks. The others may be newer,
+# or be the user's own, mounted. An SQLite database and its write-ahead log go together.
 cd || exit
-present=$(tar -tf "$1" | while IFS= read -r file; do [ ! -e "$file" ] || echo yes; done)
-[ -n "$present" ] || tar -xof "$1"
+missing=$(tar -tf "$1" | while IFS= read -r file; do
+  [ -e "${file%-wal}" ] || [ -e "${file%-wal}-wal" ] || printf '%s\n' "$file"
+done)
+[ -z "$missing" ] || printf '%s\n' "$missing" | tar -xof "$1" -T -

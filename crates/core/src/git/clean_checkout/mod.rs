@@ -91,7 +91,7 @@ impl<'a> CleanCheckout<'a> {
         Self { is_speculative: true, ..self }
     }
 
-    /// Moves the branch from `from` to `to`, and leaves only that commit's files. Returns false if
+    /// Goes from `from` to `to`, and leaves only that commit's files. Returns false if
     /// the worktree is at neither. [`Self::restore`] must follow, even after an error.
     pub async fn check_out(&mut self, from: &str, to: &str, spared: Spared) -> Result<bool> {
         self.stash(self.worktree.checkout.clone(), spared).await?;
@@ -155,7 +155,9 @@ impl<'a> CleanCheckout<'a> {
 
     /// Puts everything back or, failing that, tells the user where it is.
     pub async fn restore(mut self) {
-        if self.worktree.is_speculative() && Box::pin(self.leave_speculative()).await.is_err() {
+        // An isolated sandbox that has yet to send what the check wrote must find HEAD as it was.
+        let is_dirty = self.repos.iter().any(|repo| repo.is_dirty);
+        if !is_dirty && Box::pin(self.worktree.leave_speculative(self.report)).await.is_err() {
             self.mark_dirty();
         }
         let folders = Arc::clone(&self.folders);
@@ -170,17 +172,7 @@ impl<'a> CleanCheckout<'a> {
         self.exit_notices.iter().for_each(CleanupGuard::dismiss);
     }
 
-    async fn leave_speculative(&mut self) -> Result<()> {
-        // An isolated sandbox has yet to send what the check wrote, and must find HEAD as it was.
-        if self.repos.iter().any(|repo| repo.is_dirty) {
-            return Ok(());
-        }
-        self.worktree.leave_speculative(self.report).await?;
-        // The check may have written files that only another run's `.gitignore` ignores.
-        self.undo_writes().await
-    }
-
-    /// A submodule is not taken back to an earlier commit, nor removed again.
+    /// Fails if a submodule would change, since leaving a speculative commit would not undo that.
     async fn refuse_moved_submodules(&self, from: &str, to: &str) -> Result<()> {
         let git = self.worktree.repo.reader(&self.worktree.checkout)?;
         let is_submodule = |it: &DiffEntry| {

@@ -153,7 +153,11 @@ impl SyncOut<'_> {
                 self.checkout().head(from, to, message).await?;
                 self.checkout().operation(operation).await?;
             }
-            (None, Some(head)) if head.branch.is_none() && head != last.head => {
+            (None, Some(head))
+                if head.branch.is_none()
+                    && head != last.head
+                    && host_head.as_ref() != Some(&head) =>
+            {
                 let reason = Some("the checkout was changed on the host meanwhile");
                 refused.push(Refusal { name: "HEAD".into(), new: Some(head.commit), reason });
             }

@@ -184,8 +184,7 @@ pub fn project_dir_of(root: &Path) -> Option<&Path> {
 /// Saves the commits that only this worktree has, and its uncommitted changes.
 async fn save_work(worktree: &Worktree, report: &Reporter) -> Result<()> {
     let Worktree { repo, checkout, path, .. } = worktree;
-    // If the check's own files prevent this, they are saved along with the rest.
-    worktree.leave_speculative(report).await.ok();
+    worktree.leave_speculative(report).await?;
     rescue(repo, &repo.reader(checkout)?.head().await?.commit, DETACHED_HEAD, report).await?;
     rescue_abandoned(repo, checkout, report).await?;
     let work = uncommitted_work(&scan(repo, checkout).await?).await?;

@@ -9,6 +9,7 @@ use super::Worktree;
 use crate::error::{AtPath, Result};
 use crate::events::Reporter;
 use crate::git::checkout::SPECULATIVE_MARKER;
+use crate::git::query::status;
 use crate::git::rescue::{DETACHED_HEAD, rescue};
 use crate::git::switch::switch;
 use crate::git::{Git, Head};
@@ -47,9 +48,19 @@ impl Worktree {
             if head.commit != speculative {
                 rescue(&self.repo, &head.commit, DETACHED_HEAD, report).await?;
             }
-            switch(&self.repo, &git, &["--", &self.branch], &head.commit, &tip).await?;
+            if switch(&self.repo, &git, &["--", &self.branch], &head.commit, &tip).await.is_err() {
+                self.leave_by_force(&git, report).await?;
+            }
         }
         self.remove_speculative_marker().await
+    }
+
+    /// What is in the way is most likely the check's, but is saved all the same.
+    async fn leave_by_force(&self, git: &Git, report: &Reporter) -> Result<()> {
+        let changes = status::read(git).await?.into_iter();
+        let paths = changes.filter(|it| !it.is_ignored() && !it.is_folder).map(|it| it.path);
+        self.save_files(&Vec::from_iter(paths), "Changes made during a check", report).await?;
+        git.run(&["switch", "--quiet", "--discard-changes", "--", &self.branch]).await.map(drop)
     }
 
     pub fn is_speculative(&self) -> bool {

@@ -25,20 +25,34 @@ struct Entry<'a> {
     agent: &'a Agent,
     /// Why it last failed, and when.
     outage: Option<(FailureCause, Timestamp)>,
+    /// Whether it has failed since the last answer or wait. Short limits must not make agents take
+    /// turns without end.
+    has_failed_round: bool,
+    /// Whether its key has been refused, which only a fallback is passed over for.
+    is_dropped: bool,
 }
 
 impl Entry<'_> {
     fn is_available(&self, now: Timestamp) -> bool {
-        self.outage.is_none_or(|(cause, since)| match cause.resets_at.filter(|it| *it > since) {
-            Some(reset) => reset <= now,
-            None => now.duration_since(since) >= ASSUMED_OUTAGE,
-        })
+        !self.has_failed_round
+            && !self.is_dropped
+            && self.outage.is_none_or(|(cause, since)| {
+                match cause.resets_at.filter(|it| *it > since) {
+                    Some(reset) => reset <= now,
+                    None => now.duration_since(since) >= ASSUMED_OUTAGE,
+                }
+            })
     }
 }
 
 impl<'a> AgentList<'a> {
     pub fn new(own: &'a Agent, fallback: &'a [Agent]) -> Self {
-        let entries = [own].into_iter().chain(fallback).map(|agent| Entry { agent, outage: None });
+        let entries = [own].into_iter().chain(fallback).map(|agent| Entry {
+            agent,
+            outage: None,
+            has_failed_round: false,
+            is_dropped: false,
+        });
         Self { entries: entries.collect(), current: 0 }
     }
 
@@ -60,7 +74,17 @@ impl<'a> AgentList<'a> {
     }
 
     pub fn note_failure(&mut self, cause: FailureCause, now: Timestamp) {
-        self.entries[self.current].outage = Some((cause, now));
+        let entry = &mut self.entries[self.current];
+        (entry.outage, entry.has_failed_round) = (Some((cause, now)), true);
+    }
+
+    pub fn drop_current(&mut self) {
+        let entry = &mut self.entries[self.current];
+        (entry.outage, entry.is_dropped) = (None, true);
+    }
+
+    pub fn end_round(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.has_failed_round = false);
     }
 
     pub fn first_available(&self, now: Timestamp) -> Option<usize> {
@@ -76,6 +100,7 @@ impl<'a> AgentList<'a> {
 
     /// After a wait, each agent gets another try, unless its limit is known to last.
     pub fn forget_failures(&mut self, now: Timestamp) {
+        self.end_round();
         for entry in &mut self.entries {
             entry.outage.take_if(|(cause, _)| cause.resets_at.is_none_or(|reset| reset <= now));
         }
@@ -144,6 +169,8 @@ mod tests {
         list.note_failure(FailureCause { reason: UsageLimit, resets_at: Some(at(60)) }, at(0));
         list.select(1);
         list.note_failure(FailureCause { reason: UsageLimit, resets_at: None }, at(1));
+        assert_eq!(list.first_available(at(60)), None);
+        list.end_round();
         assert_eq!([2, 16, 60].map(|it| list.first_available(at(it))), [None, Some(1), Some(0)]);
         assert_eq!(list.soonest().unwrap().0, 1);
         list.forget_failures(at(2));

@@ -68,7 +68,7 @@ impl RetryPolicy {
     }
 }
 
-/// `None` for a failure that neither a wait nor another agent would get past.
+/// `None` for a failure that a wait would not get past.
 pub fn reason_to_retry(reason: FailureReason) -> Option<RetryReason> {
     match reason {
         FailureReason::UsageLimit => Some(RetryReason::UsageLimit),

@@ -13,7 +13,7 @@ use crate::agent::AgentRequest;
 use crate::agent::failure::FailureCause;
 use crate::agent::meter::Spend;
 use crate::cancel;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, FailureReason, Result};
 use crate::events::{Delivery, Level, Reporter, RetryReason};
 use crate::prompt::output::AgentAnswer;
 use crate::run::caller::Caller;
@@ -48,7 +48,8 @@ pub enum RunStep {
     /// The agent at `next` in the list is to take over.
     HandOver {
         next: usize,
-        reason: RetryReason,
+        /// `None` if a fallback's key was refused.
+        reason: Option<RetryReason>,
     },
 }
 
@@ -87,7 +88,7 @@ impl<'a> AgentRunner<'a> {
             while self.totals.messages.take(report, delivery) {}
             let with_messages = self.totals.messages.added_to(&request);
             let turn = Box::pin(self.run_turn(context, &with_messages));
-            let ((output, transcript, resumable), synced) = sync.around_turn(turn).await?;
+            let ((output, transcript, resumable), synced) = sync.around_without_sync(turn).await?;
             let is_steered = report.inbox.peek().is_some() || self.totals.messages.has_unread();
             // A session that ended before any tool call or answer may not have kept its prompt.
             let has_answered = output.as_ref().is_ok_and(|answer| !answer.is_empty());
@@ -96,6 +97,7 @@ impl<'a> AgentRunner<'a> {
                 Ok(_) if is_steered => CARRY_ON,
                 Ok(result) => {
                     self.warn_if_unmeasured();
+                    self.agents.end_round();
                     let signal = transcript.signal(&result).cloned();
                     let answer = AgentAnswer { result, earlier_text: transcript.text };
                     let iteration = transcript.iteration;
@@ -131,16 +133,26 @@ impl<'a> AgentRunner<'a> {
         failures: &mut u32,
         may_hand_over: bool,
         sync: WorkspaceSync<'_>,
-    ) -> Result<(usize, RetryReason)> {
+    ) -> Result<(usize, Option<RetryReason>)> {
         let Self { caller, report, options, .. } = *self;
         let ErrorKind::Agent { reason, resets_at } = *error.kind else { return Err(error) };
         let (cause, now) = (FailureCause { reason, resets_at }, Timestamp::now());
-        let Some((policy, reason)) = options.retry.as_ref().zip(retry::reason_to_retry(reason))
-        else {
+        let is_dropped =
+            reason == FailureReason::Auth && may_hand_over && self.agents.position() > 0;
+        let reason = retry::reason_to_retry(reason);
+        let Some(policy) = options.retry.as_ref().filter(|_| reason.is_some() || is_dropped) else {
             return Err(error);
         };
         options.budget.check(&self.totals.spent)?;
-        self.agents.note_failure(cause, now);
+        if is_dropped {
+            let name = &self.agents.current().name;
+            report.notice(&format!(
+                "The fallback {name} can't log in, so the run goes on without it."
+            ));
+            self.agents.drop_current();
+        } else {
+            self.agents.note_failure(cause, now);
+        }
         if let Some(next) = self.agents.first_available(now).filter(|_| may_hand_over) {
             report.status(Level::Warning, &error.message);
             return Ok((next, reason));
@@ -159,7 +171,7 @@ impl<'a> AgentRunner<'a> {
         report.status(Level::Warning, &error.message);
         // A remote sandbox may not survive the wait.
         sync.sync_out().await?;
-        let awaited = retry::reason_to_retry(cause.reason).unwrap_or(reason);
+        let awaited = retry::reason_to_retry(cause.reason).unwrap_or(RetryReason::Overloaded);
         retry::wait(awaited, wait, report, &caller.cancel).await?;
         self.agents.forget_failures(Timestamp::now());
         Ok((next, reason))
@@ -211,8 +223,9 @@ impl<'a> AgentRunner<'a> {
         self.report.emit(self.totals.spent.into());
     }
 
+    /// Judges the current agent alone: an earlier one's figures say nothing of a fallback's.
     fn warn_if_unmeasured(&mut self) {
-        let keys = self.options.budget.unmeasured(&self.totals.spent).join(" and ");
+        let keys = self.options.budget.unmeasured(&self.totals.uncredited).join(" and ");
         if !keys.is_empty() && !std::mem::replace(&mut self.totals.has_warned_of_budget, true) {
             let name = &self.agents.current().name;
             let text = format!("{keys} has no effect so far: {name} has reported no such figure.");

@@ -52,7 +52,7 @@ impl AgentSandbox<'_> {
         }
         Err(Error::plain(format!(
             "{} speaks ACP, which needs a stdin that stays open, and this sandbox's exec has none. \
-             Use a built-in provider's exec, or a built-in agent.",
+             Use a built-in agent, or else a built-in exec, with Kubernetes 1.30 or a newer cloud SDK.",
             agent.name
         )))
     }

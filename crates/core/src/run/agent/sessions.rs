@@ -39,7 +39,8 @@ pub async fn check_resumable(
     let Some(store) = &agent.sessions else {
         return Err(Error::plain(format!("{} does not support resumeSession", agent.name)));
     };
-    if agent.as_acp().is_some() {
+    // Only a session that was copied out of a sandbox is anywhere that Sandcastle knows of.
+    if agent.as_acp().is_some() && !(capabilities.has_own_home && agent.capture_sessions) {
         return Ok(());
     }
     let find = async {

@@ -287,7 +287,7 @@ impl<'a> Turn<'a> {
             tokio::select! {
                 biased;
                 Some(()) = OptionFuture::from(deadline.map(tokio::time::sleep_until)) => {
-                    if !self.input.as_mut().is_some_and(|input| input.outlasts_deadline()) {
+                    if !self.input.as_mut().is_some_and(|input| input.on_deadline()) {
                         let is_steered = self.unread_messages() > 0;
                         return Ok(if is_steered { StreamOutcome::Interrupted } else { StreamOutcome::Overdue });
                     }

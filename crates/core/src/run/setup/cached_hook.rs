@@ -2,6 +2,9 @@
 //!
 //! A cache that can't be saved or restored only costs time, so that is a notice and no error.
 
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+
 use futures_util::future::BoxFuture;
 
 use super::sandbox::ActiveSandbox;
@@ -15,8 +18,8 @@ use crate::events::Level;
 use crate::git::{self, Worktree};
 use crate::process::{Capture, Spawn};
 use crate::run::caller::RunContext;
-use crate::run::options::{BranchStrategy, Hook};
-use crate::sandbox::FileSharing;
+use crate::run::options::Hook;
+use crate::sandbox::{FileSharing, SandboxInfo};
 use crate::workspace::script;
 
 /// Where a hook runs.
@@ -26,19 +29,19 @@ pub struct HookContext<'a> {
     pub tree: &'a WorkingTree,
     /// `None` for a hook on the host.
     pub sandbox: Option<&'a ActiveSandbox>,
-    /// Whether the worktree had no file but its commit's and set-up's, with no agent at work there.
+    /// Whether the worktree had only committed files and set-up's when this step began.
     pub is_untouched: bool,
 }
 
-/// Awaits `run`, the hook's command, unless the cache has its paths.
+/// Awaits the hook's `command`, unless the cache has its paths.
 pub async fn run_or_restore(
     context: HookContext<'_>,
     hook: &Hook,
-    run: BoxFuture<'_, Result<()>>,
+    command: BoxFuture<'_, Result<()>>,
 ) -> Result<()> {
     match &hook.cache {
-        Some(cache) => Box::pin(CachedHook { context, hook, cache }.run(run)).await,
-        None => run.await,
+        Some(cache) => Box::pin(CachedHook { context, hook, cache }.run_or_restore(command)).await,
+        None => command.await,
     }
 }
 
@@ -49,33 +52,28 @@ struct CachedHook<'a> {
 }
 
 impl<'a> CachedHook<'a> {
-    async fn run(self, run: BoxFuture<'_, Result<()>>) -> Result<()> {
+    async fn run_or_restore(self, command: BoxFuture<'_, Result<()>>) -> Result<()> {
         let HookContext { run: RunContext { report, cancel, .. }, tree, .. } = self.context;
-        let (repo, title) = (&tree.branches.repo, self.cache.title());
-        let store = &CacheStore::open(repo)?;
-        let resolved = self.cache.resolve(&tree.reader()?, &repo.prefix).await?;
-        for pattern in &resolved.unmatched {
-            report.notice(&format!("cache.key's {pattern:?} matches no file, for {title}."));
-        }
+        let (store, title) = (&CacheStore::open(&tree.branches.repo)?, self.cache.title());
+        let resolved = if store.is_enabled() { self.resolve_usable().await? } else { None };
+        let Some(resolved) = &resolved else { return command.await };
         let (paths, is_new) =
-            (&*self.paths(&resolved), tree.worktree.as_ref().is_some_and(Worktree::is_new));
-        // What is there already is the user's or an agent's: neither to overwrite, nor to save.
-        let are_free = || async { is_new || paths.are_empty(cancel).await.unwrap_or(false) };
-        if !store.is_enabled() || !resolved.has_key_files || !are_free().await {
-            return run.await;
+            (&*self.paths(resolved), tree.worktree.as_ref().is_some_and(Worktree::is_new));
+        let are_empty = || async { paths.are_empty(cancel).await.unwrap_or(false) };
+        // Other than in a new worktree, what is there already is the user's or an agent's.
+        if !is_new && !are_empty().await {
+            return command.await;
         }
-        let key = &self.key(&resolved, paths).await?;
-        let may_save = self.may_save(&resolved).await?;
-        let reservation = if may_save { store.reserve(key)? } else { None };
+
+        let key = &self.key(resolved, paths).await?;
+        let may_save =
+            || async { Ok::<_, Error>(self.is_trusted(resolved).await? && are_empty().await) };
+        let is_worth_waiting = !store.has(key) && !store.has_failed(key) && may_save().await?;
+        let reservation = if is_worth_waiting { store.reserve(key)? } else { None };
         if reservation.is_none() && store.is_reserved(key) {
             report.status(Level::Info, &format!("Waiting for another run to make {title}"));
-            self.hook
-                .timeout
-                .run(cancel, |cancel| async move { store.wait_for(key, &cancel).await })
-                .await?;
-            if !are_free().await {
-                return run.await;
-            }
+            let wait = |cancel| async move { store.wait_for(key, &cancel).await };
+            self.hook.timeout.run(cancel, wait).await?;
         }
         if let Some(entry) = store.find(key) {
             let restore = |cancel| async move { paths.restore(&entry, is_new, &cancel).await };
@@ -85,10 +83,17 @@ impl<'a> CachedHook<'a> {
             }
             store.remove(key).await.ok();
         }
-        run.await?;
-        let reservation =
-            if may_save && reservation.is_none() { store.reserve(key)? } else { reservation };
-        let Some(reservation) = reservation else { return Ok(()) };
+
+        let will_save = reservation.is_some() || may_save().await?;
+        command.await?;
+        if !will_save || !self.is_still_trusted(resolved).await? {
+            return Ok(());
+        }
+        let Some(reservation) =
+            reservation.map_or_else(|| store.reserve(key), |it| Ok(Some(it)))?
+        else {
+            return Ok(());
+        };
         let save = |cancel| async move { store.save(key, reservation, paths, &cancel).await };
         if self.attempt(&format!("save {title} in the cache"), save).await? {
             report.status(Level::Info, &format!("Saved {title} in the cache"));
@@ -96,24 +101,64 @@ impl<'a> CachedHook<'a> {
         Ok(())
     }
 
-    /// The sandbox, if it has files at these paths that the host does not see.
-    fn private_sandbox(&self, resolved: &ResolvedCache) -> Option<&'a ActiveSandbox> {
-        self.context.sandbox.filter(|ActiveSandbox { inner, capabilities, .. }| {
-            let is_private = |path: String| {
-                let overlaps = |folder: &String| {
-                    let (path, folder) = (format!("{path}/"), format!("{folder}/"));
-                    path.starts_with(&folder) || folder.starts_with(&path)
-                };
-                inner.info().private_folders.iter().any(overlaps)
-            };
-            let mut paths = resolved.paths.iter().map(|path| script::path_in(&**inner, path));
-            capabilities.files == FileSharing::Synced || paths.any(is_private)
-        })
+    async fn resolve(&self) -> Result<ResolvedCache> {
+        let tree = self.context.tree;
+        self.cache.resolve(&tree.reader()?, &tree.branches.repo.prefix).await
+    }
+
+    /// `None`, with a notice, if these paths can't be cached.
+    async fn resolve_usable(&self) -> Result<Option<ResolvedCache>> {
+        let (HookContext { run: RunContext { report, .. }, tree, .. }, title) =
+            (self.context, self.cache.title());
+        let resolved = self.resolve().await?;
+        for name in &resolved.missing {
+            report.notice(&format!("cache.key's {name:?} matches no file, for {title}."));
+        }
+        let tracked = tree.reader()?.tracked_below(&resolved.paths).await?;
+        let problem = if let Some(file) = tracked.first() {
+            format!("git tracks {}, which a restore would overwrite", file.display())
+        } else if self.any_path_overlaps(&resolved, |info| &info.mount_points) {
+            "one of the sandbox's mounts is there".into()
+        } else if !resolved.has_key_files {
+            "its key matches no file".into()
+        } else {
+            return Ok(Some(resolved));
+        };
+        report.notice(&format!("Cannot cache {title}: {problem}."));
+        Ok(None)
+    }
+
+    /// The cached paths, as the sandbox sees them. Empty for a hook on the host.
+    fn paths_inside(&self, resolved: &ResolvedCache) -> Vec<PathBuf> {
+        let inside = |sandbox: &ActiveSandbox| {
+            resolved
+                .paths
+                .iter()
+                .map(|path| script::path_in(&*sandbox.inner, path).into())
+                .collect()
+        };
+        self.context.sandbox.map_or_else(Vec::new, inside)
+    }
+
+    fn any_path_overlaps(
+        &self,
+        resolved: &ResolvedCache,
+        folders: fn(&SandboxInfo) -> &Vec<String>,
+    ) -> bool {
+        let Some(info) = self.context.sandbox.map(|it| it.inner.info()) else { return false };
+        let mut folders =
+            folders(info).iter().map(Path::new).filter(|it| it.starts_with(&info.workspace));
+        let paths = self.paths_inside(resolved);
+        folders
+            .any(|folder| paths.iter().any(|it| it.starts_with(folder) || folder.starts_with(it)))
     }
 
     fn paths(&self, resolved: &ResolvedCache) -> Box<dyn CachedPaths + 'a> {
         let (HookContext { tree, sandbox, .. }, paths) = (self.context, resolved.paths.clone());
-        if let Some(sandbox) = self.private_sandbox(resolved) {
+        if let Some(sandbox) = sandbox
+            && (sandbox.capabilities.files == FileSharing::Synced
+                || self.any_path_overlaps(resolved, |info| &info.private_folders))
+        {
             return Box::new(SandboxPaths { sandbox: &*sandbox.inner, paths });
         }
         let on_host = || tree.root().to_string_lossy().into();
@@ -147,25 +192,31 @@ impl<'a> CachedHook<'a> {
 
     /// An install runs code and reads settings that its key need not cover. So it is saved only if
     /// no agent has had a say in them, other than through the user's own branch.
-    async fn may_save(&self, resolved: &ResolvedCache) -> Result<bool> {
-        let HookContext { tree, is_untouched, .. } = self.context;
-        let (branches, git) = (&tree.branches, tree.reader()?);
-        let base = match &branches.options.strategy {
-            // Another run's agent can write to the user's checkout at any time.
-            BranchStrategy::Head => {
-                let is_private = self.private_sandbox(resolved).is_some();
-                return Ok(is_private && git::is_clean(&branches.repo, tree.checkout()).await);
-            }
-            BranchStrategy::Branch { base: Some(base), .. } => git.resolve(base).await?,
-            _ => None,
-        };
-        let head = git.head().await?.commit;
-        for trusted in [branches.origin_tip().await?].iter().chain(&base).filter(|_| is_untouched) {
-            if git.contains(trusted, &head).await? {
-                return Ok(true);
-            }
+    async fn is_trusted(&self, resolved: &ResolvedCache) -> Result<bool> {
+        let HookContext { tree, sandbox, is_untouched, .. } = self.context;
+        if sandbox.is_some_and(|it| it.has_had_agent.load(Ordering::Relaxed)) {
+            return Ok(false);
         }
-        Ok(false)
+        if tree.worktree.is_some() {
+            let (git, target) = (tree.reader()?, tree.branches.origin_tip().await?);
+            return Ok(is_untouched
+                && tree.is_alone()
+                && git.contains(&target, &git.head().await?.commit).await?);
+        }
+        // Another run's agent can write to the user's checkout at any time.
+        let Some(private) = sandbox.map(|it| &it.inner.info().private_folders) else {
+            return Ok(false);
+        };
+        let is_private = |path: &PathBuf| private.iter().any(|folder| path.starts_with(folder));
+        Ok(self.paths_inside(resolved).iter().all(is_private)
+            && git::is_clean(&tree.branches.repo, tree.checkout()).await)
+    }
+
+    /// After the hook. In their own checkout, the user may have switched branch meanwhile.
+    async fn is_still_trusted(&self, resolved: &ResolvedCache) -> Result<bool> {
+        let has_same_key =
+            self.context.tree.worktree.is_some() || self.resolve().await?.digest == resolved.digest;
+        Ok(has_same_key && self.is_trusted(resolved).await?)
     }
 
     /// Runs `step` under the hook's timeout. Returns whether it succeeded.

@@ -136,15 +136,13 @@ async fn record_as_setup<F: Future<Output = Result<()>>>(
     step: impl FnOnce(bool) -> F,
 ) -> Result<()> {
     let Some(worktree) = &tree.worktree else { return step(false).await };
-    // Another run's agent may be writing at the same time.
-    let is_alone = || tree.has_branch_lock || !worktree.is_branch_locked();
-    let (was_alone, timeout) = (is_alone(), tree.timeouts.worktree_create);
+    let (was_alone, timeout) = (tree.is_alone(), tree.timeouts.worktree_create);
     let baseline = timeout.run(cancel, |_| SetupBaseline::take(worktree)).await;
     let Ok(Some(mut baseline)) = baseline else { return step(false).await };
     let is_untouched = was_alone && baseline.is_empty();
     baseline.save_overwritten(worktree, copy, report).await?;
     let outcome = step(is_untouched).await;
-    if was_alone && is_alone() {
+    if was_alone && tree.is_alone() {
         timeout.run(cancel, |_| baseline.record(worktree)).await.ok();
     }
     outcome

@@ -1,6 +1,7 @@
 //! Starting a sandbox on a working tree, and stopping it.
 
 use std::pin::Pin;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -86,6 +87,8 @@ pub struct ActiveSandbox {
     pub cwd: String,
     /// Its `copyToWorktree`, which may have bypassed the worktree.
     pub copied_paths: Vec<String>,
+    /// If so, its programs and its home folder may have been changed.
+    pub has_had_agent: AtomicBool,
     /// What the host's `onSandboxReady` hooks left running.
     pub(super) hook_processes: OnceLock<ProcessScope>,
     /// Tells `sandcastle clean` that the sandbox has a live owner.
@@ -153,6 +156,7 @@ impl ActiveSandbox {
             _proxy,
             cwd,
             copied_paths,
+            has_had_agent: AtomicBool::new(false),
             hook_processes,
             _lease,
         };

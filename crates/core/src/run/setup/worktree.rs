@@ -25,7 +25,7 @@ pub struct WorkingTree {
     /// Whether it is a handle's, and so may hold what an earlier call left.
     pub is_shared: bool,
     /// Whether the caller has the branch lock, so that no other agent is at work here.
-    pub(super) has_branch_lock: bool,
+    has_branch_lock: bool,
     /// The entries of `copyToWorktree` that were copied in.
     pub copied_paths: Vec<String>,
     /// One list for all the users of a handle's worktree.
@@ -104,6 +104,11 @@ impl WorkingTree {
 
     pub fn worktree(&self) -> Result<&Worktree> {
         self.worktree.as_ref().ok_or_else(|| Error::plain("the head strategy has no worktree"))
+    }
+
+    /// Whether no other run's agent can be writing to the worktree.
+    pub(super) fn is_alone(&self) -> bool {
+        self.has_branch_lock || self.worktree.as_ref().is_some_and(|it| !it.is_branch_locked())
     }
 
     pub fn checkout(&self) -> &Checkout {

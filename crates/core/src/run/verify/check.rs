@@ -18,6 +18,7 @@ use crate::run::exec::run_with_tail;
 use crate::run::iteration::Iteration;
 use crate::run::options::VerifyOptions;
 use crate::sandbox::Exec;
+use crate::workspace::script;
 
 /// Moves the branch from `tip` to `commit` and checks it, if there is a check. `onto` is the
 /// target's commit, if `commit` is a merge with it.
@@ -40,27 +41,35 @@ pub struct Check<'a> {
     iteration: &'a Iteration<'a>,
     options: &'a VerifyOptions,
     files: CleanCheckout<'a>,
-    /// Stops only the command, which then counts as failed.
+    /// Stops only the command, whose result is then of no use.
     pub outdated: Cancel,
     /// A speculative check's results, which count only once it is confirmed.
     unconfirmed: Option<Vec<EventKind>>,
+    /// Whether the sandbox has a list of the files from before a speculative check.
+    has_noted_files: bool,
 }
 
 impl<'a> Check<'a> {
     fn new(iteration: &'a Iteration<'a>, options: &'a VerifyOptions) -> Result<Self> {
         let Iteration { tree, report, started, cancel, .. } = iteration;
         let files = CleanCheckout::new(tree.worktree()?, report, *started);
-        Ok(Self { iteration, options, files, outdated: cancel.child_token(), unconfirmed: None })
+        Ok(Self {
+            iteration,
+            options,
+            files,
+            outdated: cancel.child_token(),
+            unconfirmed: None,
+            has_noted_files: false,
+        })
     }
 
     /// A check of a commit that has other runs' work, which leaves the branch where it is.
     pub fn speculative(iteration: &'a Iteration<'a>, options: &'a VerifyOptions) -> Result<Self> {
-        let Self { files, outdated, .. } = Self::new(iteration, options)?;
-        let (files, unconfirmed) = (files.speculative(), Some(Vec::new()));
-        Ok(Self { iteration, options, files, outdated, unconfirmed })
+        let check = Self::new(iteration, options)?;
+        Ok(Self { files: check.files.speculative(), unconfirmed: Some(Vec::new()), ..check })
     }
 
-    /// Takes the arguments of [`check_commit`].
+    /// Goes from `tip` to `commit`, its merge with `onto` if that is given, and checks it.
     pub async fn run(
         &mut self,
         tip: &str,
@@ -68,6 +77,11 @@ impl<'a> Check<'a> {
         onto: Option<&str>,
     ) -> Result<Option<Rejection>> {
         self.check_out(tip, commit).await?;
+        if self.unconfirmed.is_some() {
+            self.iteration.sync.sync_in(&[]).await?;
+            self.ignored_files("note").await?;
+            self.has_noted_files = true;
+        }
         let outcome = self.run_command("").await;
         let undone = self.undo_writes().await;
         let mut rejection = outcome.and_then(|rejection| undone.map(|()| rejection))?;
@@ -91,7 +105,20 @@ impl<'a> Check<'a> {
 
     /// What is not restored by the timeout stays on its rescue branch, which a notice names.
     pub async fn finish(self) {
+        // What was built from work that did not land could decide the next check.
+        if self.unconfirmed.is_some() && self.has_noted_files {
+            self.ignored_files("remove").await.ok();
+        }
         with_timeout(self.iteration, Box::pin(self.files.restore()).map(Ok)).await.ok();
+    }
+
+    /// Runs in the sandbox, since the host may not see them.
+    async fn ignored_files(&self, action: &str) -> Result<()> {
+        let Iteration { sandbox, cancel, .. } = self.iteration;
+        let cwd = Some(sandbox.inner.info().workspace.clone());
+        let exec = Exec { cwd, ..script::exec(include_str!("ignored_files.sh"), [action]) };
+        let run = |cancel| async move { sandbox.inner.exec(exec, &cancel).await };
+        self.options.timeout.run(cancel, run).await.map(drop)
     }
 
     async fn check_out(&mut self, tip: &str, commit: &str) -> Result<()> {

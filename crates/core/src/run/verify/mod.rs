@@ -85,8 +85,14 @@ impl Verifier<'_> {
             true => Box::pin(check_and_land(iteration, self.options, merges)).await?,
             false => check_commit(iteration, check, &tip, &tip, None).await?,
         };
-        if check.is_some() {
-            iteration.sync.sync_in(&[]).await?;
+        // The sandbox lacks what was set aside. Once the work has landed, only a handle's needs it.
+        match merges.landed {
+            _ if check.is_none() => {}
+            None => iteration.sync.sync_in(&[]).await?,
+            Some(_) if tree.is_shared => {
+                iteration.sync.sync_in(&[]).await.unwrap_or_else(|it| report.notice(&it.message));
+            }
+            Some(_) => {}
         }
         Ok(rejection)
     }

@@ -4,18 +4,19 @@
 //! it may check speculatively, on top of the runs ahead. Whatever comes of that counts only once the
 //! run is at the front, with the target where it was expected to be.
 
-use std::time::Duration;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
 
 use super::check::{Check, check_commit};
 use super::rejection::{Rejection, failure};
-use crate::cancel::{self, unless_cancelled};
+use crate::cancel::{self, Cancel, unless_cancelled};
 use crate::error::{Error, Result};
 use crate::events::Level;
 use crate::git::{Merge, MergeConflict, MergeResult};
 use crate::run::iteration::Iteration;
 use crate::run::land::{Merges, report_landed};
 use crate::run::options::{LoopOptions, VerifyOptions};
-use crate::state::{QueueBase, QueueStage, Ticket};
+use crate::state::{QueueBase, QueueStage, RunsAhead, Ticket};
 
 /// At the front. The user, and runs without `verify`, can move the target during a check.
 const MAX_CHECKS: u32 = 10;
@@ -24,8 +25,21 @@ const MAX_CHECKS: u32 = 10;
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(25);
 
-/// A merge that may land, or why the work can't.
-type Verdict = Result<MergeResult, Rejection>;
+/// While the queue stands still, only the user moves the target, and reading it may take a process.
+const TARGET_POLL: Duration = Duration::from_secs(1);
+
+enum Verdict {
+    Passed(MergeResult),
+    Rejected(Rejection),
+    /// The run must try again.
+    Undecided,
+}
+
+impl Verdict {
+    fn of(merged: MergeResult, rejection: Option<Rejection>) -> Self {
+        rejection.map_or(Self::Passed(merged), Self::Rejected)
+    }
+}
 
 /// Returns why the work has not landed, if it has not.
 pub async fn check_and_land(
@@ -48,13 +62,13 @@ pub async fn check_and_land(
             Some(check) => Box::pin(queue.speculate(check, &merge, &base.commit, merges)).await?,
             None => {
                 checks += 1;
-                Some(Box::pin(queue.check_at_front(check, &merge, &base.commit, merges)).await?)
+                Box::pin(queue.check_at_front(check, &merge, &base.commit, merges)).await?
             }
         };
         let merged = match verdict {
-            Some(Ok(merged)) => merged,
-            Some(Err(rejection)) => return Ok(Some(rejection)),
-            None => continue,
+            Verdict::Passed(merged) => merged,
+            Verdict::Rejected(rejection) => return Ok(Some(rejection)),
+            Verdict::Undecided => continue,
         };
         if let Some(task) = &options.task {
             task.before_landing(&merged.commit).await?;
@@ -96,24 +110,23 @@ impl QueuedRun<'_> {
             Err(error) => {
                 let Some(conflict) = MergeConflict::of(&error) else { return Err(error) };
                 let (commit, output) = (conflict.merged_with.clone(), conflict.lines.clone());
-                return Ok(Err(Rejection::Conflict { commit, output }));
+                return Ok(Verdict::Rejected(Rejection::Conflict { commit, output }));
             }
         };
         merges.record(self.iteration, &merge.tip, &merged).await?;
         let checked = check_commit(self.iteration, check, &merge.tip, &merged.commit, Some(onto));
-        Ok(checked.await?.map_or(Ok(merged), Err))
+        checked.await.map(|rejection| Verdict::of(merged, rejection))
     }
 
-    /// `None` if the run must try again. A conflict or an error may be due to a run ahead, so it is
-    /// left for the front of the queue to find.
+    /// A conflict or an error may be due to a run ahead, so it is left for the front to find.
     async fn speculate(
         &self,
         options: &VerifyOptions,
         merge: &Merge<'_>,
         onto: &str,
         merges: &mut Merges,
-    ) -> Result<Option<Verdict>> {
-        let Iteration { report, cancel, .. } = self.iteration;
+    ) -> Result<Verdict> {
+        let Iteration { tree, report, cancel, .. } = self.iteration;
         let mut check = Check::speculative(self.iteration, options)?;
         let outdated = check.outdated.clone();
         let attempt = async {
@@ -121,34 +134,39 @@ impl QueuedRun<'_> {
             let rejection = Box::pin(check.run(&merge.tip, &merged.commit, Some(onto))).await?;
             Ok::<_, Error>((merged, rejection))
         };
-        let watch = async {
-            self.poll(|base| base.is_none_or(|it| it.commit != onto).then_some(())).await.ok();
-            outdated.cancel();
-            std::future::pending().await
+        let outcome = tokio::select! {
+            outcome = attempt => outcome,
+            never = self.stop_if_outdated(onto, &outdated) => match never {},
         };
-        let outcome = tokio::select! { outcome = attempt => outcome, never = watch => never };
-        let verdict = async {
+        let confirm = async {
             cancel::check(cancel)?;
-            if let Err(error) = &outcome {
-                report.status(
-                    Level::Info,
-                    &format!("Cannot check on top of the runs ahead: {error}"),
-                );
-            }
+            outcome.as_ref().err().inspect(|error| report.status(Level::Info, &obstacle(error)));
             let is_passing = matches!(outcome, Ok((_, None)));
             if outdated.is_cancelled() || !self.reaches_front(onto, is_passing).await? {
                 report
                     .status(Level::Info, "The runs ahead did not land as expected. Checking again");
-                return Ok(None);
+                return Ok(false);
             }
-            let Ok((merged, rejection)) = outcome else { return Ok(None) };
+            let Ok((merged, _)) = &outcome else { return Ok(false) };
             check.confirm(&merge.tip).await?;
-            merges.record(self.iteration, &merge.tip, &merged).await?;
-            Ok(Some(rejection.map_or(Ok(merged), Err)))
+            merges.record(self.iteration, &merge.tip, merged).await.map(|()| true)
         };
-        let verdict = verdict.await;
+        let is_confirmed = confirm.await;
         check.finish().await;
-        verdict
+        match (is_confirmed?, outcome) {
+            (true, Ok((merged, rejection))) => Ok(Verdict::of(merged, rejection)),
+            (_, Err(error)) if tree.worktree()?.is_speculative() => Err(error),
+            _ => tree.worktree()?.leave_speculative(report).await.map(|()| Verdict::Undecided),
+        }
+    }
+
+    /// A command that can't be killed is left to end, or it would run beside the next check.
+    async fn stop_if_outdated(&self, onto: &str, outdated: &Cancel) -> Infallible {
+        self.poll(|base| base.is_none_or(|it| it.commit != onto).then_some(())).await.ok();
+        if self.iteration.sandbox.inner.can_kill() {
+            outdated.cancel();
+        }
+        std::future::pending().await
     }
 
     /// Computes the merge, and tells the runs behind.
@@ -178,18 +196,27 @@ impl QueuedRun<'_> {
     /// Polls the run's base, which may be unknown, until `decide` returns something.
     async fn poll<T>(&self, decide: impl Fn(Option<QueueBase>) -> Option<T>) -> Result<T> {
         let Iteration { tree, cancel, .. } = self.iteration;
-        let mut interval = FIRST_POLL;
+        let (mut interval, mut last) = (FIRST_POLL, None::<(RunsAhead, Instant)>);
         loop {
             let ahead = self.ticket.runs_ahead().await?;
-            let base = match ahead.is_admitted() {
-                true => ahead.base(&tree.branches.origin_tip().await?),
-                false => None,
-            };
-            if let Some(decision) = decide(base) {
-                return Ok(decision);
+            if last.as_ref().is_none_or(|(seen, at)| *seen != ahead || at.elapsed() > TARGET_POLL) {
+                let base = ahead.base(&tree.branches.origin_tip().await?);
+                if let Some(decision) = decide(base) {
+                    return Ok(decision);
+                }
+                last = Some((ahead, Instant::now()));
             }
             unless_cancelled(cancel, tokio::time::sleep(interval)).await?;
             interval = SLOWEST_POLL.min(interval * 2);
         }
     }
+}
+
+/// A merge's own error goes on to say how to finish it by hand, which is not yet called for.
+fn obstacle(error: &Error) -> String {
+    let why = match MergeConflict::of(error) {
+        Some(conflict) => &conflict.lines,
+        None => error.message.lines().next().unwrap_or_default(),
+    };
+    format!("Cannot check on top of the runs ahead: {why}")
 }

@@ -110,16 +110,22 @@ impl ContainerRecord {
         Self { container, services, endpoint, mount_points, probes }
     }
 
-    /// Returns whether the sandbox's own container existed.
+    /// Returns whether every container existed.
     async fn remove(&self, engine: &Engine) -> Result<bool> {
         let remove_services = || try_join_all(self.services.iter().map(|it| engine.remove(it)));
-        // Podman keeps a container while others are in its network namespace.
-        if engine.is_podman() || engine.client.has_libpod() {
-            remove_services().await?;
-            return engine.remove(&self.container).await;
-        }
-        let (services, existed) = tokio::join!(remove_services(), engine.remove(&self.container));
-        services.and(existed)
+        let (services, existed) = if engine.is_podman() || engine.client.has_libpod() {
+            // Podman keeps a container while others are in its network namespace.
+            let services = remove_services().await;
+            if services.is_err() {
+                engine.api.kill_container(&self.container, None).await.ok();
+            }
+            (services?, engine.remove(&self.container).await)
+        } else {
+            let (services, existed) =
+                tokio::join!(remove_services(), engine.remove(&self.container));
+            (services?, existed)
+        };
+        Ok(existed? && !services.contains(&false))
     }
 
     pub fn without_secrets(self) -> Self {

@@ -53,7 +53,8 @@ impl Container {
             git_is_set_up: spec.root_env.is_some(),
             has_own_programs: true,
             has_own_network: spec.options.shared_network().is_none(),
-            image: Some(spec.image_identity()),
+            image: Some(format!("{} as {}", spec.image_id, spec.user)),
+            mount_points: spec.options.mounts.iter().map(|it| it.sandbox_path.clone()).collect(),
             private_folders: spec.volumes.clone(),
             streams_stdin: true,
             ..SandboxInfo::default()
@@ -120,8 +121,9 @@ impl Container {
     async fn copy_in(&self, from: &Path, to: &str, cancel: &Cancel) -> Result<()> {
         let name = quote(&from.file_name().unwrap_or_default().to_string_lossy());
         let (from, to) = (from.to_owned(), quote(&mounts::join("/", to)));
-        let staging = self.spec.request.host.private_temp_dir()?;
-        let archive = staging.path().join("files.tar");
+        let staging =
+            (!from.is_file()).then(|| self.spec.request.host.private_temp_dir()).transpose()?;
+        let archive = staging.as_ref().map(|it| it.path().join("files.tar")).unwrap_or_default();
         let (file, write) =
             blocking(move || open_upload(&from, &archive).at("read", &from)).await?;
         let write = format!(r#"to={to}; [ ! -d "$to" ] || to=$to/{name}; {write}"#);

@@ -38,7 +38,12 @@ impl Container {
                 .map(|it| it.config);
             let what = format!("The service '{}' has no image", service.name);
             let config = json!(config.map_err(|error| error.context(ErrorKind::Plain, what))?);
-            let ports = config["ExposedPorts"].as_object().into_iter().flat_map(|it| it.keys());
+            // With another entrypoint, it is no longer the server that the image describes.
+            let ports = config["ExposedPorts"]
+                .as_object()
+                .filter(|_| service.entrypoint.is_none())
+                .into_iter()
+                .flat_map(|it| it.keys());
             Ok(ResolvedService {
                 container: spec.service_container(service),
                 probe: service
@@ -62,8 +67,8 @@ impl Container {
         }))
         .await?;
         // One that lost its port to another may have seemed ready.
-        let survivors = services.iter().filter(|_| services.len() > 1);
-        try_join_all(survivors.map(|service| self.check_running(service))).await.map(drop)
+        let rivals = services.iter().filter(|_| services.len() > 1);
+        try_join_all(rivals.map(|service| self.check_running(service))).await.map(drop)
     }
 
     async fn start_service(
@@ -92,10 +97,10 @@ impl Container {
         let mut awaited = "its check has not ended".to_owned();
         let poll = async {
             loop {
-                let missing = self.missing(resolved, exposed).await;
+                let why = self.why_not_ready(resolved, exposed).await;
                 self.check_running(resolved).await?;
-                let Some(missing) = missing else { return Ok(()) };
-                awaited = missing;
+                let Some(why) = why else { return Ok(()) };
+                awaited = why;
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
         };
@@ -107,18 +112,21 @@ impl Container {
 
     /// What keeps the service from being ready. Its check alone won't do: while PostgreSQL's and
     /// MySQL's images set up, they run a server that answers on a Unix socket only.
-    async fn missing(
+    async fn why_not_ready(
         &self,
         resolved: &ResolvedService<'_>,
         exposed: &BTreeSet<u16>,
     ) -> Option<String> {
-        let ResolvedService { container, probe, exposed_ports: own, .. } = resolved;
+        let ResolvedService { service, container, probe, exposed_ports: own } = resolved;
         if let Some(port) = own.first() {
             let list = ["sh", "-c", LIST_SOCKETS].map(String::from).into();
             let sockets = self.run_in(&self.spec.name, list).await.unwrap_or_default().stdout;
-            // A port that no image exposes is taken for one that the user has moved.
-            if !listening_ports(&sockets).any(|it| own.contains(&it) || !exposed.contains(&it)) {
-                return Some(format!("nothing listens on its port, {port}"));
+            // The user may have moved it, to a port that its options name or that nothing else explains.
+            let is_alone = self.spec.options.services.len() == 1;
+            let is_moved = |it: u16| !exposed.contains(&it) && (is_alone || service.mentions(it));
+            if !listening_ports(&sockets).any(|it| own.contains(&it) || is_moved(it)) {
+                let advice = "If it serves none, give it an entrypoint.";
+                return Some(format!("nothing listens on its port, {port}. {advice}"));
             }
         }
         match self.run_in(container, probe.clone()?).await {

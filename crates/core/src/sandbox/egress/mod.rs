@@ -16,7 +16,7 @@ use super::mounts::Mount;
 use super::services::Service;
 use super::{Exec, LaunchRequest, Sandbox, mounts};
 use crate::cancel::{Cancel, Timeout, blocking, unless_cancelled};
-use crate::egress::{Admission, EgressOptions, Proxy};
+use crate::egress::{Admission, EgressOptions, Proxy, is_model_key};
 use crate::error::{Error, Result};
 use crate::events::{EventKind, Refusal, Reporter};
 use crate::http::{Roots, pem};
@@ -120,7 +120,7 @@ impl SandboxEgress {
             Ok((Arc::new(Proxy::new(options, proxy_host, &roots, sender)?), roots.pem()))
         };
         let (proxy, roots_pem) = blocking(make).await?;
-        let admission = proxy.admit(agent, env.clone()).await?;
+        let admission = proxy.admit(agent, env.clone(), false).await?;
         Ok((
             Self {
                 proxy,
@@ -277,7 +277,9 @@ impl SandboxEgress {
         cancel: &Cancel,
     ) -> Result<Env> {
         let all = self.env.clone().into_iter().chain(own.clone()).collect();
-        let Admission { mut env, codex_login, unset } = self.proxy.admit(Some(agent), all).await?;
+        let has_own_key = own.iter().any(|(name, value)| is_model_key(name) && !value.is_empty());
+        let Admission { mut env, codex_login, unset } =
+            self.proxy.admit(Some(agent), all, has_own_key).await?;
         let is_first = !std::mem::replace(&mut self.state.lock().has_admitted, true);
         for variable in unset.iter().filter(|_| is_first) {
             report.notice(&format!("egress.secrets names {variable}, which is not set."));

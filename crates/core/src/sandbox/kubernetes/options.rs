@@ -65,6 +65,12 @@ impl KubernetesOptions {
 
     /// Refuses overrides that would let a pod outlive its owner, or hide from it.
     pub fn checked(self) -> Result<Self> {
+        if let Some(Service { name, .. }) = self.services.iter().find(|it| it.ready.is_none()) {
+            return Err(Error::plain(format!(
+                "services.{name} needs `ready`, since Kubernetes knows nothing of an image's ports or \
+                 health check. Give a command that connects over TCP, or \"true\" for no wait."
+            )));
+        }
         let (ours, merged) = (self.standard("name"), self.manifest("name"));
         let fixed = [
             "/metadata/name",

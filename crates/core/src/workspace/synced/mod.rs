@@ -82,6 +82,12 @@ impl Workspace for SyncedWorkspace {
         timeout.run(context.cancel, send).await?.ok_or_else(|| copy_timed_out(timeout, copy))
     }
 
+    /// An abort may have left it on a speculative commit, on which nobody must build.
+    async fn before_command(&self, context: WorkspaceContext<'_>) -> Result<()> {
+        let is_speculative = self.state.lock().await.is_speculative;
+        if is_speculative { self.sync_in(context, &[]).await } else { Ok(()) }
+    }
+
     async fn during_command(&self, context: WorkspaceContext<'_>, done: &Cancel) {
         if let Some(mut pace) = done.run_until_cancelled(self.pace.lock()).await {
             Box::pin(self.watch(context, &mut pace, done)).await;
@@ -99,7 +105,12 @@ impl Workspace for SyncedWorkspace {
     }
 
     async fn sync_in(&self, context: WorkspaceContext<'_>, extra_commits: &[&str]) -> Result<()> {
-        let sent = self.transfer(context).await?.send_changes(extra_commits, context.cancel).await;
+        let mut transfer = self.transfer(context).await?;
+        let is_speculative = transfer.worktree.is_speculative();
+        let sent = transfer.send_changes(extra_commits, context.cancel).await;
+        if is_speculative || sent.is_ok() {
+            transfer.state.is_speculative = is_speculative;
+        }
         sent.map_err(|error| error.context(ErrorKind::Sync, "Could not update the sandbox's files"))
     }
 

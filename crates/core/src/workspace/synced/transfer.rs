@@ -29,6 +29,8 @@ pub struct SyncState {
     pub shallow: String,
     /// The host's refs that the sandbox has under their own names.
     pub refs: RefMap,
+    /// Whether it was last sent a speculative commit, which its copy of the branch then holds.
+    pub is_speculative: bool,
 }
 
 impl SyncState {

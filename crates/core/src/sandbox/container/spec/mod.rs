@@ -29,7 +29,7 @@ pub struct ContainerSpec {
     pub request: LaunchRequest,
     pub name: String,
     image: String,
-    image_id: String,
+    pub image_id: String,
     image_command: Vec<String>,
     labels: HashMap<String, String>,
     mounts: Vec<Mount>,
@@ -109,12 +109,6 @@ impl ContainerSpec {
             volumes,
         };
         Ok((spec, lock))
-    }
-
-    /// The image, and the user and mounts that it runs with.
-    pub fn image_identity(&self) -> String {
-        let mounts = Vec::from_iter(self.options.mounts.iter().map(|it| &it.sandbox_path));
-        format!("{} as {} with {mounts:?}", self.image_id, self.user)
     }
 
     pub fn service_container(&self, service: &Service) -> String {
