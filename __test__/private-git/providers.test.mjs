@@ -2,9 +2,10 @@
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { assertIncludes, until } from "../support/assertions.mjs";
+import { run } from "@ai-hero/sandcastle";
+import { assertExcludes, assertIncludes, until } from "../support/assertions.mjs";
 import { entryPoints } from "../support/entry-points.mjs";
-import { job, mergeToHead } from "../support/jobs.mjs";
+import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
 import {
   addUsersWork,
   captureWarnings,
@@ -108,4 +109,23 @@ test("a planted commondir is set aside after a SIGKILL of Node too", async (s) =
   node.child.kill("SIGKILL");
   await until("the sweeper", () => !s.exists(".git/commondir") && !hasSweeper(s));
   assert.deepEqual([s.log(), readSetAside(s, "commondir")], [["initial"], "/nowhere\n"]);
+});
+
+test("branches made while a sandbox starts reach it without a command", withBwrap, async (s) => {
+  s.git("branch", "moved");
+  const [inner, commands] = [mountingProvider(s.shared), []];
+  const create = async (options) => {
+    const handle = await inner.create(options);
+    s.commit("later");
+    for (const name of ["new/branch", "moved"]) s.git("branch", "-f", name);
+    const exec = (command, more) => commands.push(command) && handle.exec(command, more);
+    return { ...handle, exec };
+  };
+  const script = "git log --no-walk --format=%s new/branch moved main && git fsck";
+  const done = await run(job(script, { sandbox: { ...inner, create }, ...onBranch("work") }));
+  assert.deepEqual(
+    [done.stdout.trim(), s.branches()],
+    ["later", ["main", "moved", "new/branch", "work"]],
+  );
+  assertExcludes(commands.join(), "sandcastle-update");
 });

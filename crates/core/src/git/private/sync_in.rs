@@ -8,7 +8,7 @@ use super::index::{self, IndexUpdate};
 use super::operation::Operation;
 use super::policy::{NAMESPACES, branch_of, list_refs};
 use super::state::{RepoState, Role};
-use super::volume::Volume;
+use super::volume::{Location, Volume};
 use crate::cancel::blocking;
 use crate::error::Result;
 use crate::git::quarantine::lines;
@@ -23,6 +23,8 @@ pub enum SyncScope {
     Commits,
     /// Every ref, the index and HEAD, but not a switch of branch in the user's own checkout.
     Refs,
+    /// The same, for a sandbox that has run no command yet.
+    FirstRefs,
     /// That switch too, since Sandcastle or a hook made it.
     RefsAndSwitch,
 }
@@ -56,7 +58,7 @@ pub async fn prepare(
         _ => HostRepo::open(repo, last).await?,
     };
     let may_switch = scope == SyncScope::RefsAndSwitch
-        || (scope == SyncScope::Refs && last.role != Role::UserCheckout);
+        || (scope != SyncScope::Commits && last.role != Role::UserCheckout);
     let head =
         head.filter(|head| last.is_attached(head) || (may_switch && last.host_head.is_some()));
     let mut update = Update {
@@ -66,6 +68,9 @@ pub async fn prepare(
         deletions: Vec::new(),
         commands: Vec::new(),
         skipped: Vec::new(),
+        // Only the user's own checkout is shared with other sandboxes.
+        loose_refs: (scope == SyncScope::FirstRefs && last.role == Role::Worktree)
+            .then(RefMap::new),
     };
     let (mut paths, mut operation, mut head_ref) = (IndexUpdate::new(), None, None);
 
@@ -134,6 +139,9 @@ struct Update {
     commands: Vec<String>,
     /// The updated paths that are outside a sparse checkout.
     skipped: Vec<String>,
+    /// What `commands` set, if nothing else can be writing refs. Parallel runs keep making branches,
+    /// and writing those from here saves each a command in its sandbox.
+    loose_refs: Option<RefMap>,
 }
 
 impl Update {
@@ -174,6 +182,9 @@ impl Update {
         if self.state.branch.is_some() && branch_of(name) == self.state.branch.as_deref() {
             self.state.protected.extend(new.cloned());
         }
+        if let Some((loose_refs, new)) = self.loose_refs.as_mut().zip(new) {
+            loose_refs.insert(name.into(), new.clone());
+        }
         match new {
             Some(new) => self.commands.push(format!("update {name} {new}{old}")),
             None => self.deletions.push(format!("delete {name}{old}")),
@@ -206,7 +217,10 @@ impl Update {
         operation: Option<Operation>,
         head_ref: Option<String>,
     ) -> Result<RepoUpdate> {
-        let Self { mut state, null, detach, deletions, commands, skipped } = self;
+        let Self { mut state, null, detach, deletions, mut commands, skipped, loose_refs } = self;
+        let sets_only_refs =
+            paths.is_empty() && head_ref.is_none() && detach.is_none() && deletions.is_empty();
+        let loose_refs = loose_refs.filter(|_| sets_only_refs).inspect(|_| commands.clear());
         let files = [
             ("index", index::index_info(paths, &null)),
             ("skipped", lines(skipped)),
@@ -218,11 +232,14 @@ impl Update {
         if let Some(digest) = operation.as_ref().map(Operation::digest) {
             (state.operation, state.host_operation) = (digest.clone(), digest);
         }
-        let (volume, git_dir) =
-            (folder.join(&state.location.volume), state.location.git_dir.clone());
+        let Location { volume, git_dir, common_dir } = state.location.clone();
+        let volume = folder.join(volume);
         blocking(move || {
             let (volume, input) = (Volume::open(&volume)?, git_dir.join(INPUT_DIR));
             operation.map_or(Ok(()), |operation| operation.write(&volume, &git_dir))?;
+            for (name, id) in loose_refs.unwrap_or_default() {
+                volume.write(&common_dir.join(name), &lines([id]))?;
+            }
             files
                 .iter()
                 .filter(|_| needs_git)

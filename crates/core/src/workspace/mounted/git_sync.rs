@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -32,11 +33,19 @@ pub struct GitSync {
     polled: Mutex<FolderTimes>,
     /// The host's times before the sandbox last got all that the host has.
     updated: Mutex<FolderTimes>,
+    /// A command may follow any sync in.
+    has_synced_in: AtomicBool,
 }
 
 impl GitSync {
     pub fn new(folder: Arc<PrivateGit>, checkout: Checkout) -> Self {
-        Self { folder, checkout, polled: Mutex::default(), updated: Mutex::default() }
+        Self {
+            folder,
+            checkout,
+            polled: Mutex::default(),
+            updated: Mutex::default(),
+            has_synced_in: false.into(),
+        }
     }
 
     /// Until `done`, brings the agent's commits home and gives it the user's.
@@ -100,6 +109,8 @@ impl GitSync {
 
     /// Gives the sandbox what the host has, after bringing home what that would overwrite.
     pub async fn sync_in(&self, context: WorkspaceContext<'_>, scope: SyncScope) -> Result<()> {
+        let is_first = !self.has_synced_in.swap(true, Ordering::Relaxed);
+        let scope = if is_first && scope == SyncScope::Refs { SyncScope::FirstRefs } else { scope };
         let times = self.updated.lock().clone();
         if scope != SyncScope::RefsAndSwitch && blocking(move || Ok(times.is_current())).await? {
             return Ok(());
