@@ -25,7 +25,8 @@ interface BuiltInTracker {
 
 const binding = addon as typeof addon & {
   builtInTracker(call: Call, factory: string, options: unknown): Outcome<BuiltInTracker>;
-  runBacklog(call: Call, options: unknown): Pending<Api.BacklogResult>;
+  /** Resolves to the result as JSON. */
+  runBacklog(call: Call, options: unknown): Pending<string>;
 };
 
 export const runBacklog: typeof Api.runBacklog = (options) => {
@@ -45,7 +46,9 @@ export const runBacklog: typeof Api.runBacklog = (options) => {
       })),
       land: mapObject(options?.land, toNativeLanding),
     });
-  return invokeTopLevel((call) => binding.runBacklog(call, toNative()), options?.signal);
+  return invokeTopLevel((call) => binding.runBacklog(call, toNative()), options?.signal).then(
+    JSON.parse,
+  );
 };
 
 export const pullRequest: typeof Api.pullRequest = (options) => ({

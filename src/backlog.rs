@@ -27,7 +27,10 @@ const REFUSED: [(&str, &str); 5] = [
 pub fn run_backlog<'a>(call: &'a Call, js: Unknown<'_>) -> Pending<'a> {
     async_with_options(call, "runBacklog()", js, |caller, js| {
         let options = read_options(js)?;
-        Ok(async move { Ok(Json::of(Box::pin(backlog::run_backlog(&caller, options)).await?)) })
+        Ok(async move {
+            let result = Box::pin(backlog::run_backlog(&caller, options)).await?;
+            Ok(Json::of(Json::of(result).into_text()))
+        })
     })
 }
 

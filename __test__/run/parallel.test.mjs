@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { run } from "@ai-hero/sandcastle";
 import { fails, lines, rejection, until } from "../support/assertions.mjs";
 import { job, mergeToHead } from "../support/jobs.mjs";
+import { sandboxKinds } from "../support/sandboxes/kinds.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
@@ -102,3 +103,20 @@ test("each call takes a snapshot of its options and environment", async () => {
     ["task0 first", "task1 first", "task2 first added", "task3  added", "task3  changed"],
   );
 });
+
+for (const { where, needs, sandbox } of sandboxKinds) {
+  test(`${where}: a branch that vanishes as git lists it fails no other run`, {
+    needs,
+  }, async (s) => {
+    // To git, an empty file is the same as one that was listed and then could not be opened.
+    const gate = s.gate();
+    const running = run(
+      job(`${gate.wait}; ${commit("a")}`, { sandbox: sandbox(s), ...mergeToHead }),
+    );
+    await gate.reached(running);
+    s.write(".git/refs/heads/vanished", "");
+    gate.open();
+    await running;
+    assert.deepEqual(s.log(), ["initial", "a"]);
+  });
+}

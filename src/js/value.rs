@@ -281,6 +281,22 @@ impl Json {
     pub fn of(value: impl Serialize) -> Self {
         Self(serde_json::to_value(value).unwrap_or_default())
     }
+
+    /// For thousands of objects, which `JSON.parse` makes several times faster. `None` is left out.
+    pub fn into_text(mut self) -> String {
+        let mut pending = vec![&mut self.0];
+        while let Some(value) = pending.pop() {
+            match value {
+                Value::Array(items) => pending.extend(items),
+                Value::Object(members) => {
+                    members.retain(|_, member| !member.is_null());
+                    pending.extend(members.values_mut());
+                }
+                _ => {}
+            }
+        }
+        self.0.to_string()
+    }
 }
 
 impl ToNapiValue for Json {

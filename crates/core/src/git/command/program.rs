@@ -41,6 +41,9 @@ impl GitProgram {
         env.insert("PATH".into(), joined.to_string_lossy().into());
         let set = [("LC_ALL", "C"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_NO_REPLACE_OBJECTS", "1")];
         env.extend(set.map(|(key, value)| (key.into(), value.into())));
+        // Otherwise `--branches` fails on a branch that another run deletes while git lists them.
+        // The setting guards pruning, which Sandcastle never does.
+        env.insert("GIT_REF_PARANOIA".into(), "0".into());
         env.entry("GIT_ALLOW_PROTOCOL".into()).or_insert(PROTOCOLS.into());
         let inherited = env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse::<u16>().ok());
         let config_count = inherited.unwrap_or(0).into();
