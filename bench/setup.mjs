@@ -5,6 +5,7 @@ import { join } from "node:path";
 
 /** A web project's, which come to about 20,000 files. */
 const dependencies = {
+  "core-js": "3.39.0",
   "date-fns": "4.1.0",
   eslint: "9.17.0",
   express: "4.21.2",
