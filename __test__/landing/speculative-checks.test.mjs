@@ -173,6 +173,18 @@ for (const { where, needs, sandbox } of sandboxKinds) {
   });
 }
 
+test("what appears in a mount during a discarded check stays", withEngine, async (s) => {
+  s.commit(".gitignore", "data\n");
+  s.write(`${s.home}/data/old`, "");
+  const mounts = [{ hostPath: `${s.home}/data`, sandboxPath: "data" }];
+  const bad = await enqueue(s, "bad");
+  const b = await enqueue(s, "b", { sandbox: container(s, { mounts }) });
+  s.write(`${s.home}/data/new`, "");
+  for (const waiting of [bad, b]) waiting.open();
+  await Promise.all([b.done, fails(bad.done, "VerificationError")]);
+  assert.deepEqual(readdirSync(`${s.home}/data`), ["new", "old"]);
+});
+
 test("a check that can't be killed ends before the next begins", async (s) => {
   const deaf = ({ exec }) => ({ exec: (command, options) => exec(command, { ...options }) });
   const bad = await enqueue(s, "bad");

@@ -17,7 +17,7 @@ use crate::process::Output;
 use crate::run::exec::run_with_tail;
 use crate::run::iteration::Iteration;
 use crate::run::options::VerifyOptions;
-use crate::sandbox::Exec;
+use crate::sandbox::{Exec, SandboxInfo};
 use crate::workspace::script;
 
 /// Moves the branch from `tip` to `commit` and checks it, if there is a check. `onto` is the
@@ -79,8 +79,7 @@ impl<'a> Check<'a> {
         self.check_out(tip, commit).await?;
         if self.unconfirmed.is_some() {
             self.iteration.sync.sync_in(&[]).await?;
-            self.ignored_files("note").await?;
-            self.has_noted_files = true;
+            self.has_noted_files = self.ignored_files("note").await?;
         }
         let outcome = self.run_command("").await;
         let undone = self.undo_writes().await;
@@ -112,13 +111,20 @@ impl<'a> Check<'a> {
         with_timeout(self.iteration, Box::pin(self.files.restore()).map(Ok)).await.ok();
     }
 
-    /// Runs in the sandbox, since the host may not see them.
-    async fn ignored_files(&self, action: &str) -> Result<()> {
+    /// Runs in the sandbox, since the host may not see them. Returns whether it succeeded.
+    async fn ignored_files(&self, action: &str) -> Result<bool> {
         let Iteration { sandbox, cancel, .. } = self.iteration;
-        let cwd = Some(sandbox.inner.info().workspace.clone());
-        let exec = Exec { cwd, ..script::exec(include_str!("ignored_files.sh"), [action]) };
+        let SandboxInfo { workspace, mount_points, .. } = sandbox.inner.info();
+        // What appears in a mount may be the user's, or another run's.
+        let mounts = mount_points.iter().filter_map(|it| it.strip_prefix(&format!("{workspace}/")));
+        let args = [action, "."].map(String::from).into_iter();
+        let args = args.chain(mounts.map(|path| format!(":(exclude,literal){path}")));
+        let exec = Exec {
+            cwd: Some(workspace.clone()),
+            ..script::exec(include_str!("ignored_files.sh"), args)
+        };
         let run = |cancel| async move { sandbox.inner.exec(exec, &cancel).await };
-        self.options.timeout.run(cancel, run).await.map(drop)
+        Ok(self.options.timeout.run(cancel, run).await?.is_some_and(|it| it.exit_code == 0))
     }
 
     async fn check_out(&mut self, tip: &str, commit: &str) -> Result<()> {

@@ -1,15 +1,19 @@
 # shellcheck shell=sh
-# `note` lists the untracked files. `remove` deletes the ignored files that have appeared since.
+# `note` lists the untracked files. `remove` deletes the ignored files that have appeared since. The
+# other arguments are pathspecs.
+set -eu
 export LC_ALL=C
-list=$(git rev-parse --absolute-git-dir)/sandcastle-untracked || exit
+list=$(git rev-parse --absolute-git-dir)/sandcastle-untracked
+action=$1
+shift
 
-# A name that git must quote is left out, since it could be misread as another.
-untracked() { git -c core.quotePath=false ls-files --others "$@" | grep -v '^"' | sort; }
+untracked() { git -c core.quotePath=false ls-files --others "$@"; }
 
-case $1 in
-note) untracked >"$list" ;;
+case $action in
+note) untracked -- "$@" >"$list" && sort -o "$list" "$list" ;;
 remove)
-  [ -f "$list" ] || exit
-  untracked --ignored --exclude-standard | comm -13 "$list" - | tr '\n' '\0' | xargs -0 rm -f --
+  # A name that git must quote is left out, since it could be misread as another.
+  untracked --ignored --exclude-standard -- "$@" | grep -v '^"' | sort | comm -13 "$list" - |
+    tr '\n' '\0' | xargs -0 rm -f --
   ;;
 esac
