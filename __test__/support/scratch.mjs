@@ -187,7 +187,13 @@ export class Scratch {
       }
     }
     process.chdir(outerTmp);
-    fs.rmSync(this.root, { recursive: true, force: true, maxRetries: 5 });
+    const remove = () => fs.rmSync(this.root, { recursive: true, force: true, maxRetries: 5 });
+    try {
+      remove();
+    } catch {
+      // A script that was still exiting wrote a file, and Node's own retries don't list it again.
+      remove();
+    }
     if (errors.length > 0) throw errors[0];
   }
 }
