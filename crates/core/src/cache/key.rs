@@ -6,6 +6,7 @@ use crate::cancel::blocking;
 use crate::error::{AtPath, Error, Result};
 use crate::git::{Git, fingerprint, list_dir};
 use crate::process::os;
+use crate::sandbox::mounts::relative_pattern;
 use crate::state::digest;
 
 /// Stands in for the image where there is none. Native modules are built for these.
@@ -103,17 +104,10 @@ fn normalized(option: &str, paths: &[String]) -> Result<Vec<String>> {
         return Err(Error::plain(format!("cache.{option} can't be empty. For example: {example}")));
     }
     let normalize = |path: &String| {
-        let names = Vec::from_iter(path.split('/').filter(|name| !["", "."].contains(name)));
-        let is_special = |name: &&str| *name == ".." || name.eq_ignore_ascii_case(".git");
-        if names.is_empty()
-            || path.starts_with(['/', '~'])
-            || path.contains(['\\', ':', '\0'])
-            || names.iter().any(is_special)
-        {
+        relative_pattern(path).ok_or_else(|| {
             let rule = "must be below cwd and outside .git, with forward slashes and no `..`";
-            return Err(Error::plain(format!("cache.{option} has {path:?}, but a path {rule}")));
-        }
-        Ok(names.join("/"))
+            Error::plain(format!("cache.{option} has {path:?}, but a path {rule}"))
+        })
     };
     paths.iter().map(normalize).collect()
 }

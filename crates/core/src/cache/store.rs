@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::CachedPaths;
 use crate::cancel::{Cancel, blocking, unless_cancelled};
 use crate::error::{AtPath, Error, Result};
-use crate::git::{Repo, list_dir};
-use crate::process::{os, remove_tree};
+use crate::git::{Repo, delete_tree, list_dir};
+use crate::process::os;
 use crate::sandbox::container::Memory;
 use crate::state::{LOCK_POLL_INTERVAL, Lock, Locks, atomic, read_text};
 
@@ -181,12 +181,6 @@ fn lock_name(key: &str) -> String {
 }
 
 async fn delete(entry: PathBuf) -> Result<()> {
-    blocking(move || {
-        fs::remove_file(entry.join(MANIFEST)).ok();
-        match remove_tree(&entry) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.at("delete", &entry),
-        }
-    })
-    .await
+    tokio::fs::remove_file(entry.join(MANIFEST)).await.ok();
+    delete_tree(&entry).await
 }

@@ -75,7 +75,7 @@ pub use query::refs::Head;
 pub use remote::{Remote, RemoteAddress};
 pub use repo::{GitIdentity, Repo, sandcastle_dir};
 pub use task_branch::{TaskBranch, task_branch_name};
-pub use trash::{TrashDir, empty_trash, list_trash};
+pub use trash::{TrashDir, delete as delete_tree, empty_trash, list_trash};
 pub use unreachable::RefWatch;
 pub use worktree::create::{WorktreeRequest, starting_commit};
 pub use worktree::leftovers::{

@@ -55,11 +55,16 @@ pub fn join(base: &str, path: &str) -> String {
 }
 
 /// Normalises a relative path. `None` if it could leave its base or enter `.git`.
-pub fn relative_folder(text: &str) -> Option<String> {
+pub fn relative_pattern(text: &str) -> Option<String> {
     let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     let is_reserved = |part: &&str| *part == ".." || part.eq_ignore_ascii_case(".git");
-    let is_plain = !text.starts_with(['/', '~']) && !text.contains(['\\', ':', '*', '\0']);
+    let is_plain = !text.starts_with(['/', '~']) && !text.contains(['\\', ':', '\0']);
     (is_plain && !parts.is_empty() && !parts.iter().any(is_reserved)).then(|| parts.join("/"))
+}
+
+/// As [`relative_pattern`], without `*`.
+pub fn relative_folder(text: &str) -> Option<String> {
+    relative_pattern(text).filter(|path| !path.contains('*'))
 }
 
 #[cfg(test)]
