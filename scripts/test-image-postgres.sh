@@ -13,6 +13,6 @@ fsync = off" >>"$PGDATA/postgresql.conf"
 # Like the official image, it first runs a server that takes no TCP connections.
 pg_ctl start --options "-c listen_addresses=''"
 createdb --username postgres app
-sleep 0.5
+sleep "${SETUP_SECONDS:-0.5}"
 pg_ctl stop
 exec postgres -c listen_addresses='*' "$@"

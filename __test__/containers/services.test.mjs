@@ -25,7 +25,7 @@ const sandboxWith = (s, services, options) =>
 
 testServices({ name: "docker", needs: [needsEngine], provider: container, left, parallel: 8 });
 
-test("two databases need a port each", withEngine, async (s) => {
+test("two databases run on a port each", withEngine, async (s) => {
   const other = database({ command: "-c port=5433", ready: "pg_isready -h localhost -p 5433" });
   const sandbox = await openSandbox(
     s,
@@ -33,10 +33,12 @@ test("two databases need a port each", withEngine, async (s) => {
   );
   const both = `${sql("show port")}; PGPORT=5433 ${sql("show port", "other")}`;
   assert.equal((await sandbox.exec(both)).stdout, "5432\n5433\n");
-  const clash = run(
-    job("true", { sandbox: sandboxWith(s, { db: database(), other: database() }) }),
-  );
-  await fails(clash, "WorktreeError", "a port of their own");
+});
+
+test("a slower database is not ready by the port of a faster one", withEngine, async (s) => {
+  const other = database({ env: { POSTGRES_PASSWORD: "other", SETUP_SECONDS: "3" } });
+  const clash = run(job("true", { sandbox: sandboxWith(s, { db: database(), other }) }));
+  await fails(clash, "WorktreeError", "exited with code 1", "a port of their own");
 });
 
 test("under egress, a service is reached directly and has no way out", withEngine, async (s) => {

@@ -27,6 +27,31 @@ pub struct ResolvedService<'a> {
     exposed_ports: BTreeSet<u16>,
 }
 
+impl ResolvedService<'_> {
+    /// Why none of the `listening` ports can be taken for its own. The kernel's list names no owners.
+    fn why_no_port(&self, all: &[Self], listening: &BTreeSet<u16>) -> Option<String> {
+        let (own, port) = (&self.exposed_ports, self.exposed_ports.first()?);
+        let is_unexplained = |port| !all.iter().any(|it| it.exposed_ports.contains(port));
+        // The user may have moved it, to a port that its options name or that nothing else explains.
+        let is_moved = |it| is_unexplained(it) && (all.len() == 1 || self.service.mentions(*it));
+        if !listening.iter().any(|it| own.contains(it) || is_moved(it)) {
+            let advice = "If it serves none, give it an entrypoint.";
+            return Some(format!("nothing listens on its port, {port}. {advice}"));
+        }
+        // Of two with the same port, the slower would otherwise seem ready by the other's socket.
+        let sharers = Vec::from_iter(all.iter().filter(|it| !it.exposed_ports.is_disjoint(own)));
+        let is_theirs = |port: &_| sharers.iter().any(|it| it.exposed_ports.contains(port));
+        let found = listening.iter().filter(|it| is_theirs(it) || is_unexplained(it)).count();
+        (found < sharers.len()).then(|| {
+            let names = Vec::from_iter(sharers.iter().map(|it| it.service.name.as_str()));
+            format!(
+                "{} each need a port of their own, but have {found} between them",
+                names.join(" and ")
+            )
+        })
+    }
+}
+
 impl Container {
     /// Pulls the images that the engine lacks.
     pub async fn resolve_services(&self) -> Result<Vec<ResolvedService<'_>>> {
@@ -60,10 +85,9 @@ impl Container {
     }
 
     pub async fn start_services(&self, services: &[ResolvedService<'_>]) -> Result<()> {
-        let exposed = BTreeSet::from_iter(services.iter().flat_map(|it| it.exposed_ports.clone()));
         try_join_all(services.iter().map(async |service| {
             self.start_service(service).await?;
-            self.until_ready(service, &exposed).await
+            self.until_ready(service, services).await
         }))
         .await?;
         // One that lost its port to another may have seemed ready.
@@ -92,12 +116,12 @@ impl Container {
     async fn until_ready(
         &self,
         resolved: &ResolvedService<'_>,
-        exposed: &BTreeSet<u16>,
+        all: &[ResolvedService<'_>],
     ) -> Result<()> {
         let mut awaited = "its check has not ended".to_owned();
         let poll = async {
             loop {
-                let why = self.why_not_ready(resolved, exposed).await;
+                let why = self.why_not_ready(resolved, all).await;
                 self.check_running(resolved).await?;
                 let Some(why) = why else { return Ok(()) };
                 awaited = why;
@@ -115,18 +139,14 @@ impl Container {
     async fn why_not_ready(
         &self,
         resolved: &ResolvedService<'_>,
-        exposed: &BTreeSet<u16>,
+        all: &[ResolvedService<'_>],
     ) -> Option<String> {
-        let ResolvedService { service, container, probe, exposed_ports: own } = resolved;
-        if let Some(port) = own.first() {
+        let ResolvedService { container, probe, exposed_ports, .. } = resolved;
+        if !exposed_ports.is_empty() {
             let list = ["sh", "-c", LIST_SOCKETS].map(String::from).into();
             let sockets = self.run_in(&self.spec.name, list).await.unwrap_or_default().stdout;
-            // The user may have moved it, to a port that its options name or that nothing else explains.
-            let is_alone = self.spec.options.services.len() == 1;
-            let is_moved = |it: u16| !exposed.contains(&it) && (is_alone || service.mentions(it));
-            if !listening_ports(&sockets).any(|it| own.contains(&it) || is_moved(it)) {
-                let advice = "If it serves none, give it an entrypoint.";
-                return Some(format!("nothing listens on its port, {port}. {advice}"));
+            if let why @ Some(_) = resolved.why_no_port(all, &listening_ports(&sockets).collect()) {
+                return why;
             }
         }
         match self.run_in(container, probe.clone()?).await {
