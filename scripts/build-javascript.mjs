@@ -1,6 +1,6 @@
 // Builds what is the same on every platform: the facade, and the dashboard's page.
 import { resolve } from "node:path";
-import { runNode } from "./run-node.mjs";
+import { runNode } from "./commands.mjs";
 
 /** The working directory must be the checkout. */
 export function buildJavaScript(dist) {

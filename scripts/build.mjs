@@ -3,7 +3,7 @@ import { rmSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { buildJavaScript } from "./build-javascript.mjs";
 import { buildRelays } from "./build-relays.mjs";
-import { runNode } from "./run-node.mjs";
+import { runNode } from "./commands.mjs";
 
 const release = !process.argv.includes("--debug");
 process.chdir(fileURLToPath(new URL("..", import.meta.url)));

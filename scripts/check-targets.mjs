@@ -1,6 +1,7 @@
 // Runs clippy for the named platforms. By default, for all but this one, which `npm run lint` checks.
+
+import { output } from "./commands.mjs";
 import { check } from "./cross/cargo.mjs";
-import { output } from "./cross/commands.mjs";
 import { findTarget, TARGETS } from "./cross/targets.mjs";
 
 const named = process.argv.slice(2).map(findTarget);

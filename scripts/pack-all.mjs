@@ -4,8 +4,8 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { buildJavaScript } from "./build-javascript.mjs";
 import { buildRelays } from "./build-relays.mjs";
+import { CHECKOUT, fail, output, run } from "./commands.mjs";
 import { buildAddons } from "./cross/cargo.mjs";
-import { CHECKOUT, fail, output, run } from "./cross/commands.mjs";
 import { checkMacosAddon } from "./cross/macos.mjs";
 import { findTarget, TARGETS } from "./cross/targets.mjs";
 

@@ -3,7 +3,7 @@
 import fs from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { CHECKOUT, fail, run, succeeds } from "./cross/commands.mjs";
+import { CHECKOUT, fail, run, succeeds } from "./commands.mjs";
 
 const [tarball, ...npmOptions] = process.argv.slice(2);
 if (!tarball?.endsWith(".tgz")) fail("usage: node scripts/publish.mjs TARBALL [NPM_OPTION...]");

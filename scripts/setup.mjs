@@ -1,7 +1,7 @@
 // Installs the dev dependencies if any is missing or out of range, so a fresh clone needs no step
 // before `npm test` or `npm run demo`.
 import { spawnSync } from "node:child_process";
-import { runNode } from "./run-node.mjs";
+import { runNode } from "./commands.mjs";
 
 const npm = process.env.npm_execpath;
 // Spelled out, because an npm that is installing us as a dependency passes its own settings down.

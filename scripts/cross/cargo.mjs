@@ -2,7 +2,7 @@
 import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
-import { CHECKOUT, run } from "./commands.mjs";
+import { CHECKOUT, run } from "../commands.mjs";
 import { addonFile, OLDEST_GLIBC, OLDEST_MACOS } from "./targets.mjs";
 import { CACHE, install, PREBUILT_STD, rust, zig } from "./toolchain.mjs";
 

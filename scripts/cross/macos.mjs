@@ -6,7 +6,7 @@
 // that is reported may yet exist: check Apple's documentation.
 import { readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
-import { fail, output, run } from "./commands.mjs";
+import { fail, output, run } from "../commands.mjs";
 import { OLDEST_MACOS } from "./targets.mjs";
 import { CACHE, install, rust, zig } from "./toolchain.mjs";
 

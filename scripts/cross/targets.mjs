@@ -1,5 +1,5 @@
 // The platforms that the package carries an addon for, and the oldest system of each.
-import { fail } from "./commands.mjs";
+import { fail } from "../commands.mjs";
 
 /** Node 20's own floor. */
 export const OLDEST_GLIBC = "2.28";

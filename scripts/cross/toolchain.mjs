@@ -2,7 +2,7 @@
 import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { fail, run, succeeds } from "./commands.mjs";
+import { fail, run, succeeds } from "../commands.mjs";
 
 const RUST = "1.94.0";
 const ZIG = "0.17.1";

@@ -1,8 +1,8 @@
-// Running programs from the cross-compiling scripts.
+// Running programs from the build scripts.
 import { spawnSync } from "node:child_process";
 import { fileURLToPath } from "node:url";
 
-export const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));
+export const CHECKOUT = fileURLToPath(new URL("..", import.meta.url));
 
 export function fail(message) {
   console.error(message);
@@ -12,7 +12,7 @@ export function fail(message) {
 export const succeeds = (program, ...args) =>
   spawnSync(program, args, { stdio: "ignore" }).status === 0;
 
-/** Runs a program in the checkout, or exits. Its output goes to stderr, unless `stdio` is given. */
+/** Runs a program in the checkout, or exits. It prints to stderr, since `npm pack` reports on stdout. */
 export function run(program, args, options = {}) {
   const { error, status, signal, stdout } = spawnSync(program, args, {
     cwd: CHECKOUT,
@@ -29,3 +29,5 @@ export function run(program, args, options = {}) {
 /** As `run`, but returns the program's stdout. */
 export const output = (program, args, options = {}) =>
   run(program, args, { stdio: ["ignore", "pipe", process.stderr], ...options });
+
+export const runNode = (...args) => run(process.execPath, args);
