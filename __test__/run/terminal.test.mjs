@@ -134,7 +134,7 @@ for (const { where, options, left, ...backend } of hostAndDocker) {
     const terminal = start(s, processes.hang);
     await processes.started();
     assert.notDeepEqual(left(s, processes), []);
-    terminal.closeWindow();
+    await terminal.closeWindow();
     await until("the agent to be stopped", () => left(s, processes).length === 0);
   });
 

@@ -153,7 +153,7 @@ for (const [what, end] of [
     const terminal = start(s, IGNORES_SIGNALS);
     await terminal.shows("ready");
     assert.notDeepEqual(alive(s), []);
-    end(terminal);
+    await end(terminal);
     await until("the agent to be stopped", () => alive(s).length === 0);
   });
 }

@@ -187,13 +187,16 @@ export class Scratch {
       }
     }
     process.chdir(outerTmp);
-    const remove = () => fs.rmSync(this.root, { recursive: true, force: true, maxRetries: 5 });
-    try {
-      remove();
-    } catch {
-      // A script that was still exiting wrote a file, and Node's own retries don't list it again.
-      remove();
-    }
+    // A script that is exiting, or its sweeper, may still write. Node's own retries don't list again.
+    await until(`the removal of ${this.root}`, () => {
+      try {
+        fs.rmSync(this.root, { recursive: true, force: true, maxRetries: 5 });
+        return true;
+      } catch (error) {
+        if (error.code !== "ENOTEMPTY") throw error;
+        return false;
+      }
+    });
     if (errors.length > 0) throw errors[0];
   }
 }

@@ -2,6 +2,7 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { join } from "node:path";
 import { until } from "./assertions.mjs";
+import { isRunning } from "./proc.mjs";
 import { writeScript } from "./script.mjs";
 import { quote } from "./shell-agent.mjs";
 import { needsProgram } from "./test.mjs";
@@ -47,7 +48,11 @@ exec sleep 300
     press: (...keys) => tmux("send-keys", ...keys),
     resize: (x, y) => tmux("resize-window", "-x", `${x}`, "-y", `${y}`),
     kill: (signal) => process.kill(Number(s.read(file("pid"))), signal),
-    closeWindow: () => tmux("kill-server"),
+    /** Resolves once the script has exited. */
+    closeWindow() {
+      tmux("kill-server");
+      return until("the script to exit", () => !isRunning(s.read(file("pid"))));
+    },
     firstSettings: () => settings("before"),
     async ended() {
       await waitFor("the script to end", () => s.exists(file("done")));
