@@ -125,7 +125,11 @@ impl Ticket {
             {
                 match read_entry(&locks, name) {
                     Some(entry) => ahead.push(entry),
-                    None => drop(earlier.remove(ahead.len())),
+                    None => {
+                        earlier.remove(ahead.len());
+                        // The runs already read may have landed and left before this one did.
+                        ahead.clear();
+                    }
                 }
             }
             Ok(RunsAhead::of(&own, ahead))
