@@ -74,7 +74,7 @@ impl CachedPaths for SandboxPaths<'_> {
 
 impl SandboxPaths<'_> {
     fn temp_file(&self) -> String {
-        let tmp = self.sandbox.info().tmp.as_deref().unwrap_or("/tmp");
+        let tmp = self.sandbox.info().tmp_dir();
         format!("{tmp}/sandcastle-cache-{}.tar", uuid::Uuid::new_v4().simple())
     }
 

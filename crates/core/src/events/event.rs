@@ -80,7 +80,8 @@ pub enum EventKind {
         until: Timestamp,
         duration_ms: u64,
     },
-    /// Under `retry.fallback`, another agent takes over. With no `reason`, that one is available again.
+    /// Under `retry.fallback`, another agent takes over. `reason` is absent if that one is available
+    /// again, or if the other's key was refused.
     HandedOver { from: String, to: String, reason: Option<RetryReason> },
     /// The agent's own interface is about to take over the terminal.
     TerminalAttached,

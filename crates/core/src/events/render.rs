@@ -118,7 +118,7 @@ impl Renderer {
             EventKind::HandedOver { from, to, reason } => {
                 let text = match reason {
                     Some(reason) => format!("{to} takes over from {from} ({}).", reason.name()),
-                    None => format!("{to} takes over from {from} again."),
+                    None => format!("{to} takes over from {from}."),
                 };
                 write(Entry::Message(Level::Warning), &text);
             }

@@ -53,7 +53,7 @@ impl Handovers {
         iteration: &'s Iteration<'_>,
     ) -> AgentSandbox<'s> {
         let sandbox = iteration.agent_sandbox();
-        let env = runner.agents.position().checked_sub(1).and_then(|at| self.envs.get(at));
+        let env = runner.agents.fallback_index().and_then(|at| self.envs.get(at));
         AgentSandbox { env: env.unwrap_or(sandbox.env), ..sandbox }
     }
 
@@ -113,7 +113,7 @@ impl Handovers {
         iteration: &Iteration<'_>,
         before: &str,
     ) {
-        let fallback = runner.agents.position().checked_sub(1);
+        let fallback = runner.agents.fallback_index();
         if self.work.last().is_none_or(|last| last.fallback != fallback) {
             let name = runner.agents.current().name.clone();
             self.work.push(AgentWork { name, fallback, ..AgentWork::default() });

@@ -190,6 +190,12 @@ pub struct SandboxInfo {
     pub streams_stdin: bool,
 }
 
+impl SandboxInfo {
+    pub fn tmp_dir(&self) -> &str {
+        self.tmp.as_deref().unwrap_or("/tmp")
+    }
+}
+
 /// A command for `sh -c`.
 #[derive(Default)]
 pub struct Exec {

@@ -66,7 +66,7 @@ impl AcpSessions {
 }
 
 fn temp_path(transfer: &SessionTransfer<'_>, direction: &str) -> String {
-    let tmp = transfer.sandbox.info().tmp.as_deref().unwrap_or("/tmp");
+    let tmp = transfer.sandbox.info().tmp_dir();
     format!("{tmp}/sandcastle-session-{direction}-{}.tar", digest(transfer.id))
 }
 

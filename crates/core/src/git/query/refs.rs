@@ -161,11 +161,6 @@ impl Git {
         Ok(self.checkout.unfinished_operation())
     }
 
-    /// Whether the index has anything at or below `path`.
-    pub async fn tracks(&self, path: &str) -> Result<bool> {
-        Ok(!self.run(&["ls-files", "--", &format!(":(literal){path}")]).await?.is_empty())
-    }
-
     pub async fn ignores(&self, path: &Path) -> Result<bool> {
         let args = ["check-ignore", "--quiet", "--", &path.to_string_lossy()];
         Ok(self.run_optional(&args).await?.is_some())

@@ -65,6 +65,11 @@ impl<'a> AgentList<'a> {
         self.current
     }
 
+    /// The current agent's index in `retry.fallback`, unless it is the run's own.
+    pub fn fallback_index(&self) -> Option<usize> {
+        self.current.checked_sub(1)
+    }
+
     pub fn has_fallback(&self) -> bool {
         self.entries.len() > 1
     }

@@ -202,7 +202,7 @@ impl<'a> AgentRunner<'a> {
         if turn.transcript.has_called_tool || (output.is_ok() && !turn.was_interrupted) {
             self.totals.messages.mark_read(turn.unread_messages());
         }
-        turn.transcript.iteration.fallback = self.agents.position().checked_sub(1);
+        turn.transcript.iteration.fallback = self.agents.fallback_index();
         let iteration = &turn.transcript.iteration;
         if iteration.session_id.is_some() {
             self.totals.session = iteration.clone();

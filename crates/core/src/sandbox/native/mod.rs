@@ -288,7 +288,7 @@ impl Sandbox for NativeSandbox {
 fn forced_env(info: &SandboxInfo, search_path: String) -> Env {
     let mut env = Env::from([
         ("HOME".into(), info.home.as_deref().unwrap_or(HOME).into()),
-        ("TMPDIR".into(), info.tmp.as_deref().unwrap_or("/tmp").into()),
+        ("TMPDIR".into(), info.tmp_dir().into()),
         ("PATH".into(), search_path),
     ]);
     // On macOS these ignore `TMPDIR`, in favour of folders that are not writable: Claude Code, zsh

@@ -50,7 +50,7 @@ impl PrivatePaths {
             }
             let problem = if folders_down_to(&root, &folder).any(is_not_a_folder) {
                 "is, or is below, a file or a symbolic link. Name a real folder"
-            } else if git.tracks(&folder).await? {
+            } else if !git.tracked_below(&[folder.clone().into()]).await?.is_empty() {
                 "holds tracked files, which the agent would see as deleted. Name an ignored folder"
             } else if !git.ignores_folder(&folder).await? {
                 "is not ignored by git, so work there would be lost. Add it to a committed .gitignore"
