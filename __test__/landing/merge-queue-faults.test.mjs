@@ -9,6 +9,9 @@ import { test } from "../support/test.mjs";
 
 const [PROCESSES, RUNS_EACH, KILLS] = [5, 4, 2];
 
+/** A run whose process is not killed, so that some check fails whatever the timing. */
+const ALWAYS_BROKEN = `p${PROCESSES - 1}r0`;
+
 /** What each kind of run commits beside its own file. Two that claim one port break the check. */
 const KINDS = {
   good: () => ":",
@@ -57,7 +60,8 @@ for (const seed of [1, 2, 3]) {
       `tree=$(git rev-parse HEAD^{tree}); echo $tree >>${began}; sleep ${seconds}
       git diff --quiet HEAD && ! ls | grep -q broken- && [ $(ls | grep -c port-) -le 1 ] && echo $tree >>${passed}`;
     const plan = (name) => {
-      const kind = pick(["good", "good", "good", ...Object.keys(KINDS)]);
+      const drawn = pick(["good", "good", "good", ...Object.keys(KINDS)]);
+      const kind = name === ALWAYS_BROKEN ? "broken" : drawn;
       return {
         name,
         kind,
@@ -91,7 +95,8 @@ for (const seed of [1, 2, 3]) {
       trees.filter((tree) => !s.read(passed).includes(tree)),
       [],
     );
-    assert.ok(held.length >= 4 && count(began) > count(passed), "some landed, and some did not");
+    assert.ok(held.length >= 4, `only ${held.length} landed`);
+    assert.ok(count(began) > count(passed), "every check passed");
 
     const filesOf = (ref) => lines(s.git("ls-tree", "--name-only", ref));
     const landed = filesOf("main");
