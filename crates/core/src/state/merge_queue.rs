@@ -117,29 +117,32 @@ impl Ticket {
     pub async fn runs_ahead(&self) -> Result<RunsAhead> {
         let (locks, own) = (self.locks.clone(), self.entry.clone());
         let earlier = Arc::clone(&self.earlier);
-        blocking(move || {
-            let (mut earlier, mut ahead) = (earlier.lock(), Vec::new());
-            // Only as many as it takes to tell, since a long queue is polled by each run in it.
-            while is_admitted(&own, &ahead)
-                && let Some(name) = earlier.get(ahead.len())
-            {
-                match read_entry(&locks, name) {
-                    Some(entry) => ahead.push(entry),
-                    None => {
-                        earlier.remove(ahead.len());
-                        // The runs already read may have landed and left before this one did.
-                        ahead.clear();
-                    }
-                }
-            }
-            Ok(RunsAhead::of(&own, ahead))
-        })
-        .await
+        let read = move |name: &str| read_entry(&locks, name);
+        blocking(move || Ok(RunsAhead::read(&own, &mut earlier.lock(), read))).await
     }
 }
 
 impl RunsAhead {
-    fn of(own: &Entry, ahead: Vec<Entry>) -> Self {
+    /// Also takes the runs that have left out of `earlier`.
+    fn read(
+        own: &Entry,
+        earlier: &mut Vec<String>,
+        mut read_entry: impl FnMut(&str) -> Option<Entry>,
+    ) -> Self {
+        let mut ahead = Vec::new();
+        // Only as many as it takes to tell, since a long queue is polled by each run in it.
+        while is_admitted(own, &ahead)
+            && let Some(name) = earlier.get(ahead.len())
+        {
+            match read_entry(name) {
+                Some(entry) => ahead.push(entry),
+                None => {
+                    earlier.remove(ahead.len());
+                    // The runs already read may have landed and left before this one did.
+                    ahead.clear();
+                }
+            }
+        }
         Self(is_admitted(own, &ahead).then(|| {
             ahead.into_iter().filter(|it| it.target == own.target).map(|it| it.stage).collect()
         }))
@@ -222,6 +225,15 @@ mod tests {
         for (tip, stages, expected) in cases {
             assert_eq!(base(tip, stages).as_deref(), expected, "at {tip}, behind {stages}");
         }
+    }
+
+    #[test]
+    fn two_runs_that_land_between_two_reads_are_both_gone() {
+        let stage = QueueStage::Checking { onto: "a".into(), commit: "b".into() };
+        let own = Entry { target: "main".into(), concurrency: 3, stage };
+        let mut first_read = Some(own.clone());
+        let ahead = RunsAhead::read(&own, &mut vec!["1".into(), "2".into()], |_| first_read.take());
+        assert_eq!(ahead.base("c"), Some(QueueBase { commit: "c".into(), is_speculative: false }));
     }
 
     #[tokio::test]
