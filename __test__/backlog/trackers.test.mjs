@@ -101,6 +101,16 @@ test("the command takes its agent from the script, and exits with 1 if a task ne
   assert.equal(again.code, 0);
 });
 
+test("--verify-concurrency lets checks on the host run at once", async (s) => {
+  project(s, `echo >work-$id; git add .; git commit -qm $id; ${DONE}`);
+  s.write(".sandcastle/tasks/a.md", "# Not blocked");
+  const began = s.write(s.file("began"), "");
+  const bothBegin = `echo >>${began}; while [ $(wc -l <${began}) -lt 2 ]; do sleep 0.03; done`;
+  const flags = ["--max-parallel=2", "--verify-concurrency=2", "--verify", bothBegin, "--json"];
+  const { stdout, stderr } = await cli(s, ["backlog", "--tracker=files", ...flags]);
+  assert.deepEqual(outcomes(JSON.parse(stdout)), { a: "landed", b: "landed" }, stderr);
+});
+
 test("a terminal shows what is running, and keeps only the outcomes", {
   needs: [needsTmux],
 }, async (s) => {

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { docker, run } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, lines, rejection, until } from "../support/assertions.mjs";
-import { cliSucceeds, ps } from "../support/cli/confined.mjs";
+import { cliSucceeds, killWithWatcher, ps } from "../support/cli/confined.mjs";
 import { openSandbox } from "../support/entry-points.mjs";
 import { job } from "../support/jobs.mjs";
 import {
@@ -22,6 +22,17 @@ const left = (s) =>
   );
 const sandboxWith = (s, services, options) =>
   container(s, { imageName: POSTGRES, services, ...options });
+
+/** Starts a script, and waits until its agent is working. */
+async function startWithDatabase(s) {
+  const gate = s.gate();
+  const options = dockerOptions(s, { imageName: POSTGRES, services: { db: database() } });
+  const main = ({ run, job, docker }, data) =>
+    run(job(data.wait, { sandbox: docker(data.options) }));
+  const script = startScript(s, main, { options, wait: gate.wait });
+  await gate.reached(script.succeeded);
+  return script;
+}
 
 testServices({ name: "docker", needs: [needsEngine], provider: container, left, parallel: 8 });
 
@@ -69,12 +80,7 @@ test(
     stopper.abort("enough");
     assert.deepEqual([await rejection(call), left(s)], ["enough", []]);
 
-    const gate = s.gate();
-    const options = dockerOptions(s, { imageName: POSTGRES, services: { db: database() } });
-    const main = ({ run, job, docker }, data) =>
-      run(job(data.wait, { sandbox: docker(data.options) }));
-    const script = startScript(s, main, { options, wait: gate.wait });
-    await gate.reached(script.succeeded);
+    const script = await startWithDatabase(s);
     assert.deepEqual([left(s).length, (await ps(s)).sandboxes], [2, []]);
     const [service] = left(s).filter((name) => name.endsWith("-db"));
     assertIncludes(await cliSucceeds(s, ["clean"]), `Kept container ${service}: its owner`);
@@ -82,6 +88,13 @@ test(
     await until("their removal", () => left(s).length === 0);
   },
 );
+
+test("clean removes those of a run that died with its watcher", withEngine, async (s) => {
+  await killWithWatcher(await startWithDatabase(s));
+  const service = left(s).find((name) => name.endsWith("-db"));
+  assertIncludes(await cliSucceeds(s, ["clean"]), `Removed container ${service}`);
+  assert.deepEqual(left(s), []);
+});
 
 test("a missing image is pulled, and a bad option is refused", withEngine, async (s) => {
   const sandbox = container(s, { services: { db: { image: "127.0.0.1:1/absent" } } });
