@@ -168,10 +168,12 @@ test("init caches the install, unless that may make more than node_modules", asy
     ],
     [{ scripts: { ...scripts, prepare: "husky && npm run build" } }, {}],
     [{ dependencies: { puppeteer: "1" } }, {}],
+    [{ dependencies: { lib: "file:./lib" } }, {}],
+    [{ scripts }, { "../package.json": '{ "workspaces": ["*"] }' }],
     [{ scripts }, { "yarn.lock": "", ".yarnrc.yml": "" }],
   ];
   for (const [at, [manifest, files, expected]] of cases.entries()) {
-    const cwd = join(s.repo, `p${at}`);
+    const cwd = join(s.repo, `p${at}/app`);
     const all = { ...files, "package.json": JSON.stringify(manifest) };
     for (const [name, text] of Object.entries(all)) s.write(join(cwd, name), text);
     await init(s, { template: "simple-loop", "issue-tracker": "files" }, { cwd });

@@ -90,7 +90,11 @@ impl Package {
     pub fn is_node(&self) -> bool {
         self.dependencies().any(|(name, _)| !TOOLING.contains(&name))
             || self.check_command().is_some()
-            || !self.manifest["workspaces"].is_null()
+            || self.is_workspace()
+    }
+
+    fn is_workspace(&self) -> bool {
+        !self.manifest["workspaces"].is_null()
             || self.path.with_file_name("pnpm-workspace.yaml").exists()
     }
 
@@ -120,6 +124,7 @@ impl Package {
         let read = |name| fs::read_to_string(dir.join(name)).ok();
         if read(".yarnrc.yml").is_some_and(|it| !it.contains("node-modules"))
             || dir.join(".pnp.cjs").exists()
+            || is_below_workspace(dir)
         {
             return None;
         }
@@ -150,7 +155,9 @@ impl Package {
     fn makes_files(&self) -> bool {
         let scripts = ["install", "postinstall"].map(|name| self.script(name));
         let prepare = self.script("prepare").filter(|it| !["husky", "husky install"].contains(it));
+        let is_local = |spec: &str| spec.starts_with("file:") || spec.starts_with('.');
         scripts.into_iter().chain([prepare]).any(|script| script.is_some())
+            || self.dependencies().any(|(name, spec)| is_local(spec) && !TOOLING.contains(&name))
             || ["puppeteer", "cypress", "@prisma/client"].iter().any(|it| self.depends_on(it))
     }
 
@@ -176,6 +183,12 @@ impl Package {
         let maps = DEPENDENCY_MAPS.iter().filter_map(|map| self.manifest[map].as_object());
         maps.flatten().map(|(name, spec)| (name.as_str(), spec.as_str().unwrap_or_default()))
     }
+}
+
+/// Whether a folder of the repository above `dir` has a workspace, at whose root an install writes.
+fn is_below_workspace(dir: &Path) -> bool {
+    let below_top = dir.ancestors().take_while(|it| !it.join(".git").exists());
+    below_top.filter_map(Path::parent).any(|it| Package::read(it).is_workspace())
 }
 
 /// Inserts the script into the text, at a place that `serde_json` finds. Serialising the whole
