@@ -10,8 +10,9 @@ echo "$POSTGRES_PASSWORD" >/tmp/password
 initdb --no-sync --username postgres --pwfile /tmp/password --auth-host password --no-locale
 echo "unix_socket_directories = '/tmp'
 fsync = off" >>"$PGDATA/postgresql.conf"
-# Like the official image, it first runs a server that takes no TCP connections.
-pg_ctl start --options "-c listen_addresses=''"
+# Like the official image, it first runs a server that takes no TCP connections. MongoDB's first
+# server listens on loopback, which SETUP_ADDRESS imitates.
+pg_ctl start --options "-c listen_addresses='${SETUP_ADDRESS:-}'"
 createdb --username postgres app
 sleep "${SETUP_SECONDS:-0.5}"
 pg_ctl stop

@@ -19,7 +19,7 @@ import {
   podmanProcesses,
   podmanSandbox,
 } from "../support/sandboxes/podman.mjs";
-import { testServices } from "../support/sandboxes/services.mjs";
+import { database, POSTGRES, sql, testServices } from "../support/sandboxes/services.mjs";
 import { NO_LEFTOVERS } from "../support/scratch.mjs";
 import { startScript } from "../support/script.mjs";
 import { commit } from "../support/shell-agent.mjs";
@@ -186,6 +186,25 @@ for (const signal of ["SIGTERM", "SIGKILL"]) {
     assert.equal(existsSync(folder), false);
   });
 }
+
+test("under egress, a service is reached and has no way out", withPodman, async (s) => {
+  const options = { imageName: POSTGRES, services: { db: database() }, network: undefined };
+  const sandbox = await openSandbox(s, podmanSandbox(s, options), { egress: {} });
+  assert.equal((await sandbox.exec(sql("select 1"))).stdout, "1\n");
+  const routes = "tail -n +2 /proc/net/route; grep -o '[a-z0-9]*:' /proc/net/dev";
+  assert.equal(podmanCli("exec", `${sandbox.sandboxId}-db`, "sh", "-c", routes), "lo:");
+});
+
+test("a service is removed after a SIGKILL", withPodman, async (s) => {
+  const gate = s.gate();
+  const options = podmanOptions(s, { imageName: POSTGRES, services: { db: database() } });
+  const node = startScript(s, calling, { entryPoint, call: "run", script: gate.wait, options });
+  await gate.reached(node.succeeded);
+  assert.equal(podmanContainers(s).length, 2);
+  node.child.kill("SIGKILL");
+  await until("the sweeper", () => podmanContainers(s).length === 0);
+  await assertNothingLeft(s);
+});
 
 test("a session has a TTY that follows the window and passes every key and byte", {
   needs: [needsPodman, needsTmux],

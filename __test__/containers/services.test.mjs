@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { docker, run } from "@ai-hero/sandcastle";
 import { assertIncludes, fails, lines, rejection, until } from "../support/assertions.mjs";
-import { cliSucceeds, killWithWatcher, ps } from "../support/cli/confined.mjs";
+import { cliSucceeds, imageWith, killWithWatcher, ps } from "../support/cli/confined.mjs";
 import { openSandbox } from "../support/entry-points.mjs";
 import { job } from "../support/jobs.mjs";
 import {
@@ -50,6 +50,26 @@ test("a slower database is not ready by the port of a faster one", withEngine, a
   const other = database({ env: { POSTGRES_PASSWORD: "other", SETUP_SECONDS: "3" } });
   const clash = run(job("true", { sandbox: sandboxWith(s, { db: database(), other }) }));
   await fails(clash, "WorktreeError", "exited with code 1", "a port of their own");
+});
+
+test(
+  "a server that listens on loopback while it sets up is not yet ready",
+  withEngine,
+  async (s) => {
+    const env = { ...database().env, SETUP_ADDRESS: "localhost", SETUP_SECONDS: "3" };
+    const sandbox = await openSandbox(s, sandboxWith(s, { db: database({ env }) }));
+    assert.equal((await sandbox.exec(sql("show listen_addresses"))).stdout, "*\n");
+  },
+);
+
+test("without `ready`, the image's health check decides", withEngine, async (s) => {
+  const image = imageWith(
+    s,
+    { healthy: "#!/bin/sh\necho warming up; exit 4" },
+    "HEALTHCHECK CMD healthy",
+  );
+  const sandbox = container(s, { services: { web: { image, readyTimeoutMs: 5000 } } });
+  await fails(run(job("true", { sandbox })), "WorktreeError", "exits with code 4", "warming up");
 });
 
 test("under egress, a service is reached directly and has no way out", withEngine, async (s) => {

@@ -1,6 +1,7 @@
 //! Starting a container's [services](crate::sandbox::services), and waiting until they are ready.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use bollard::query_parameters::LogsOptions;
 use futures_util::StreamExt;
@@ -35,7 +36,7 @@ impl ResolvedService<'_> {
         // The user may have moved it, to a port that its options name or that nothing else explains.
         let is_moved = |it| is_unexplained(it) && (all.len() == 1 || self.service.mentions(*it));
         if !listening.iter().any(|it| own.contains(it) || is_moved(it)) {
-            let advice = "If it serves none, give it an entrypoint.";
+            let advice = "If it serves none, or only on loopback, give it an entrypoint.";
             return Some(format!("nothing listens on its port, {port}. {advice}"));
         }
         // Of two with the same port, the slower would otherwise seem ready by the other's socket.
@@ -134,8 +135,8 @@ impl Container {
         }
     }
 
-    /// What keeps the service from being ready. Its check alone won't do: while PostgreSQL's and
-    /// MySQL's images set up, they run a server that answers on a Unix socket only.
+    /// What keeps the service from being ready. Its check alone won't do: while a database's image
+    /// sets up, it runs a server on a Unix socket, as PostgreSQL's does, or on loopback, as MongoDB's.
     async fn why_not_ready(
         &self,
         resolved: &ResolvedService<'_>,
@@ -192,15 +193,25 @@ fn health_check(test: &Value) -> Option<Vec<String>> {
     }
 }
 
-/// From the rows of `/proc/net/tcp`, without Docker's own name server at 127.0.0.11.
+/// From the rows of `/proc/net/tcp` and `tcp6`, without the sockets that are bound to loopback.
 fn listening_ports(table: &str) -> impl Iterator<Item = u16> {
     table.lines().filter_map(|row| {
         let [_, local, _, "0A", ..] = Vec::from_iter(row.split_whitespace())[..] else {
             return None;
         };
-        let (_, port) = local.split_once(':').filter(|(address, _)| *address != "0B00007F")?;
-        u16::from_str_radix(port, 16).ok()
+        let (address, port) = local.split_once(':')?;
+        u16::from_str_radix(port, 16).ok().filter(|_| !is_loopback(address))
     })
+}
+
+/// The kernel prints an address as 32-bit words, which are little-endian on x64 and arm64.
+fn is_loopback(hex: &str) -> bool {
+    let Ok(number) = u128::from_str_radix(hex, 16) else { return false };
+    let mut bytes = number.to_be_bytes();
+    bytes.chunks_mut(4).for_each(<[u8]>::reverse);
+    let [.., a, b, c, d] = bytes;
+    let address = if hex.len() == 8 { IpAddr::from([a, b, c, d]) } else { IpAddr::from(bytes) };
+    address.to_canonical().is_loopback()
 }
 
 #[cfg(test)]
@@ -217,9 +228,12 @@ mod tests {
         fn only_listening_sockets_count(port: u16, noise in "[ :0-9B-Fé]{0,20}") {
             let table = format!(
                 "  sl  local_address rem_address   st\n 0: 0B00007F:A1B2 00000000:0000 0A 0\n{noise}\n\
-                 1: 0100007F:1538 0100007F:9000 01 0\n 2: 00000000:{port:04X} 00000000:0000 0A 0\n"
+                 1: 0100007F:1538 0100007F:9000 01 0\n 2: 00000000:{port:04X} 00000000:0000 0A 0\n\
+                 3: 0100007F:6989 00000000:0000 0A 0\n 4: 00000000000000000000000001000000:6989 0:0 0A 0\n\
+                 5: 0000000000000000FFFF00000100007F:6989 0:0 0A 0\n\
+                 6: 00000000000000000000000000000000:0050 0:0 0A 0\n"
             );
-            prop_assert_eq!(Vec::from_iter(listening_ports(&table)), [port]);
+            prop_assert_eq!(Vec::from_iter(listening_ports(&table)), [port, 80]);
         }
     }
 }
