@@ -155,6 +155,9 @@ test("garbage, a login and a death each get a clear error", withProc, async (s) 
     (await fail(asks, [notAcp, "Enter the code"], { idleTimeoutSeconds: 2 })).reason,
     "auth",
   );
+  await fail(plain("echo 'Open this link' >&2; seq 1001; cat >/dev/null"), [notAcp, "this link"]);
+  const waits = fakeAcp(s, {}, { printsAndWaits: "Visit this page" });
+  await fail(waits, ["did not open a session", "this page"], { idleTimeoutSeconds: 5 });
 
   const login = fakeAcp(s, { "": [] }, { needsLogin: true, lingers: true });
   assert.equal((await fail(login, ["needs a login", "Sign in first", "api-key"])).reason, "auth");
@@ -168,9 +171,10 @@ test("garbage, a login and a death each get a clear error", withProc, async (s) 
 
 test("a rate limit is retried in the same session", async (s) => {
   const limited = [{ shell: "true" }, { error: { code: 429, message: "Slow down" } }];
-  const agent = fakeAcp(s, { work: limited, "Carry on": [{ say: "HISTORY" }] });
-  const { stdout } = await start(agent, { retry: { attempts: 2, maxWaitSeconds: 0.01 } });
+  const agent = fakeAcp(s, { work: limited, "Carry on": [{ say: "HISTORY" }, costs(0.5)] });
+  const { stdout, costUsd } = await start(agent, { retry: { attempts: 2, maxWaitSeconds: 0.01 } });
   assertIncludes(stdout, '"work"\n', "Carry on");
+  assert.equal(costUsd, 0.5);
 });
 
 test("an abort cancels the prompt, and kills an agent that ignores that", withProc, async (s) => {

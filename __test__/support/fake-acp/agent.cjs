@@ -55,6 +55,7 @@ const methods = {
   },
   "session/new"() {
     if (!isLoggedIn) throw { code: -32000, message: "Sign in first" };
+    if (config.printsAndWaits) return new Promise(() => console.log(config.printsAndWaits));
     return open(newId());
   },
   "session/fork": (params) => open(newId(), history(params.sessionId)),

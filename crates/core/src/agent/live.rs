@@ -74,7 +74,7 @@ pub enum InputState {
 }
 
 /// How a turn would end if the agent were gone now. Each text is a clause, to follow its name.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum TurnEnd {
     Answered,
     Failed(String),

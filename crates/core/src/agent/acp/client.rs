@@ -35,7 +35,7 @@ use crate::error::FailureReason;
 use crate::events::Delivery;
 use crate::process::Stdin;
 
-/// How long an agent may take to initialize or to authenticate, since it may be waiting for a person.
+/// How long each step before the prompt may take, since the agent may be waiting for a person.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(120);
 /// The same, once it has printed something else, such as a banner.
 const TIMEOUT_AFTER_STRAY_LINE: Duration = Duration::from_secs(30);
@@ -149,7 +149,8 @@ impl Client {
                 };
                 let known = self.request.session().filter(|_| !is_new).cloned();
                 let session_id = known.unwrap_or_else(|| unique_id(&id.to_string()));
-                (self.session, self.meter.session) = (Some(id), session_id.clone());
+                self.meter.open(&session_id);
+                (self.session, self.end) = (Some(id), TurnEnd::Unanswered(NO_ANSWER));
                 match replays {
                     true => self.enter(Stage::Replaying, Some(REPLAY_PAUSE)),
                     false => self.prompt(),
@@ -176,7 +177,7 @@ impl Client {
     }
 
     fn open_session(&mut self) -> Result<(), String> {
-        self.end = TurnEnd::Unanswered(NO_ANSWER);
+        self.end = TurnEnd::Unanswered(NO_SESSION);
         let (cwd, offered) = (&self.cwd, &self.capabilities.session_capabilities);
         self.session = self.request.session().map(|id| SessionId::new(agents_id(id)));
         let mut replays = false;
@@ -200,7 +201,7 @@ impl Client {
                 return Err(format!("cannot resume a session: {why}"));
             }
         }
-        self.enter(Stage::Opening { replays }, None);
+        self.enter(Stage::Opening { replays }, Some(HANDSHAKE_TIMEOUT));
         Ok(())
     }
 
@@ -305,9 +306,8 @@ impl Client {
             update,
             SessionUpdate::UserMessageChunk(_) | SessionUpdate::AgentMessageChunk(_)
         );
-        if self.stage == Stage::Replaying {
-            self.enter(Stage::Replaying, Some(REPLAY_PAUSE));
-        }
+        let is_replaying = self.stage == Stage::Replaying;
+        self.enter(self.stage, Some(if is_replaying { REPLAY_PAUSE } else { HANDSHAKE_TIMEOUT }));
         None
     }
 
@@ -321,6 +321,7 @@ impl Client {
 
 const NO_HANDSHAKE: &str = "did not answer as an ACP agent. Check that its command starts it in \
     that mode, and that it needs no login";
+const NO_SESSION: &str = "did not open a session. Check that it needs no login";
 const NO_ANSWER: &str = "ended before it had answered";
 
 impl LiveInput for Client {
@@ -380,11 +381,15 @@ impl LiveInput for Client {
     }
 
     fn on_deadline(&mut self) -> bool {
-        let is_replayed = self.stage == Stage::Replaying;
-        if is_replayed {
-            self.prompt();
+        match self.stage {
+            Stage::Replaying => self.prompt(),
+            // An agent that exits as its stdin closes also gives its stderr, which may say why.
+            Stage::Initializing | Stage::Authenticating | Stage::Opening { .. } => {
+                self.finish(self.end.clone());
+            }
+            Stage::Prompting | Stage::Cancelling | Stage::Ended => return false,
         }
-        is_replayed
+        true
     }
 
     fn cancel(&mut self) -> bool {

@@ -14,7 +14,7 @@ static SESSION_COSTS: Mutex<BTreeMap<(String, String), f64>> = Mutex::new(BTreeM
 pub struct SessionMeter {
     agent: String,
     /// Its id, once it is open.
-    pub session: String,
+    session: String,
     /// `None` for a session that another process began, unless the agent has said.
     cost_before: Option<f64>,
     cost: Option<f64>,
@@ -38,6 +38,16 @@ impl SessionMeter {
         }
     }
 
+    /// Notes the cost so far, for a turn that resumes the session before it has reported any.
+    pub fn open(&mut self, session: &str) {
+        self.session = session.into();
+        self.cost_before.inspect(|cost| self.remember(*cost));
+    }
+
+    fn remember(&self, cost: f64) {
+        SESSION_COSTS.lock().insert((self.agent.clone(), self.session.clone()), cost);
+    }
+
     /// For an update from before the prompt.
     pub fn read_history(&mut self, update: &SessionUpdate) {
         self.cost_before = cost_of(update).or(self.cost_before);
@@ -46,7 +56,7 @@ impl SessionMeter {
     pub fn read_update(&mut self, update: &SessionUpdate) {
         if let Some(cost) = cost_of(update) {
             self.cost = Some(cost);
-            SESSION_COSTS.lock().insert((self.agent.clone(), self.session.clone()), cost);
+            self.remember(cost);
         }
         if let SessionUpdate::AgentMessageChunk(chunk) = update
             && let Some(usage) = chunk.meta.as_ref().and_then(|meta| meta.get("usage"))
