@@ -6,6 +6,7 @@ import { assertExcludes, assertIncludes, fails, lines, until } from "../support/
 import { memoryTracker, outcomes, taskAgent, work } from "../support/backlog.mjs";
 import { cliSucceeds, killWithWatcher } from "../support/cli/confined.mjs";
 import { job, mergeToHead, onBranch, sandboxJob, verified } from "../support/jobs.mjs";
+import { enqueue, filesOf, gatedCheck, WAITING } from "../support/merge-queue.mjs";
 import { bindMountProvider } from "../support/sandboxes/bind-mount.mjs";
 import { container, withEngine } from "../support/sandboxes/docker.mjs";
 import { sandboxKinds } from "../support/sandboxes/kinds.mjs";
@@ -15,30 +16,6 @@ import { sequenceAgent } from "../support/sequence-agent.mjs";
 import { commit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
-/** A check that lists the work that it sees, waits for its gate, and fails on the file `bad`. */
-function gatedCheck(s, name, { concurrency = 8, also = ":", ...more } = {}) {
-  const [gate, log] = [s.gate(name), s.file(`${name}.checks`)];
-  const command = `ls | grep -v README | xargs >>${log}; ${also}; ${gate.wait}; test ! -e bad`;
-  return {
-    ...gate,
-    options: verified(command, { concurrency, ...more }),
-    checks: () => (s.exists(log) ? lines(s.read(log)) : []),
-  };
-}
-
-/** Starts a run that commits the file `name`, and waits until it has joined the queue. */
-async function enqueue(s, name, { script = commit(name), check, until: phrase, ...options } = {}) {
-  const [gated, events] = [gatedCheck(s, name, check), []];
-  const onEvent = (event) => events.push(event);
-  const done = run(job(script, { ...gated.options, onEvent, ...options }));
-  done.catch(() => {});
-  const said = (text) =>
-    until(`${name} to say ${text}`, () => JSON.stringify(events).includes(text));
-  await (phrase ? said(phrase) : gated.reached(done));
-  const verdicts = () => events.filter(({ type }) => type === "checked").map((it) => it.passed);
-  return { ...gated, done, said, verdicts };
-}
-
 /** Starts a run in another process, and waits until its check has begun. */
 async function enqueueElsewhere(s, name, check) {
   const [gated, script] = [gatedCheck(s, name, check), commit(name)];
@@ -47,11 +24,6 @@ async function enqueueElsewhere(s, name, check) {
   await gated.reached(started.succeeded);
   return { ...gated, ...started };
 }
-
-const WAITING = "Waiting for the runs ahead";
-
-const filesOf = (s, ref) =>
-  lines(s.git("ls-tree", "--name-only", ref)).filter((name) => name !== "README.md");
 
 const queueFiles = () => readdirSync(".git/sandcastle/locks").filter((it) => it.includes("ticket"));
 
@@ -137,22 +109,6 @@ for (const { where, needs, sandbox } of sandboxKinds) {
     assert.deepEqual([filesOf(s, "main"), filesOf(s, branch), others], [["a", "c"], ["b"], []]);
     assert.equal(s.git("-C", kept, "status", "--porcelain", "--branch"), `## ${branch}`);
   });
-}
-
-for (const { where, needs, sandbox } of sandboxKinds) {
-  test(`${where}: ignored files that were built from another run's work don't outlast it`, {
-    needs,
-  }, async (s) => {
-    s.commit(".gitignore", "dist\n");
-    const build = "[ ! -e bad ] || cp bad dist/; test -e dist/mine || exit";
-    const check = { also: `${build}; [ -e bad ] || [ ! -e dist/bad ] || exit 1` };
-    const bad = await enqueue(s, "bad");
-    const script = `${commit("b")}; mkdir dist; touch dist/mine`;
-    const b = await enqueue(s, "b", { sandbox: sandbox(s), script, check });
-    for (const waiting of [bad, b]) waiting.open();
-    await Promise.all([b.done, fails(bad.done, "VerificationError")]);
-    assert.deepEqual(filesOf(s, "main"), [".gitignore", "b"]);
-  });
 
   test(`${where}: after an abort, a handle's next agent builds on no other run's work`, {
     needs,
@@ -172,18 +128,6 @@ for (const { where, needs, sandbox } of sandboxKinds) {
     assert.deepEqual(filesOf(s, "main"), ["b", "c"]);
   });
 }
-
-test("what appears in a mount during a discarded check stays", withEngine, async (s) => {
-  s.commit(".gitignore", "data\n");
-  s.write(`${s.home}/data/old`, "");
-  const mounts = [{ hostPath: `${s.home}/data`, sandboxPath: "data" }];
-  const bad = await enqueue(s, "bad");
-  const b = await enqueue(s, "b", { sandbox: container(s, { mounts }) });
-  s.write(`${s.home}/data/new`, "");
-  for (const waiting of [bad, b]) waiting.open();
-  await Promise.all([b.done, fails(bad.done, "VerificationError")]);
-  assert.deepEqual(readdirSync(`${s.home}/data`), ["new", "old"]);
-});
 
 test("a check that can't be killed ends before the next begins", async (s) => {
   const deaf = ({ exec }) => ({ exec: (command, options) => exec(command, { ...options }) });

@@ -7,6 +7,8 @@ import { assertExcludes, assertIncludes, fails, lines, until } from "../support/
 import { cliSucceeds, imageWith, killWithWatcher } from "../support/cli/confined.mjs";
 import { job, mergeToHead, onBranch } from "../support/jobs.mjs";
 import { captureWarnings } from "../support/private-git.mjs";
+import { mountingProvider } from "../support/sandboxes/bind-mount.mjs";
+import { withBwrap } from "../support/sandboxes/bwrap.mjs";
 import { container, withEngine } from "../support/sandboxes/docker.mjs";
 import { isolatedProvider } from "../support/sandboxes/isolated.mjs";
 import { sandboxKinds } from "../support/sandboxes/kinds.mjs";
@@ -204,6 +206,52 @@ test("under head, a private folder is cached, and the user's own stays", withEng
   assert.deepEqual(
     [installs(), readdirSync("deps"), s.read("deps/version")],
     [1, ["version"], "mine"],
+  );
+});
+
+test(
+  "what is saved under head, beside an agent's ignored files, is for head alone",
+  withEngine,
+  async (s) => {
+    const { work, inSandbox } = project(s);
+    s.commit(".gitignore", "deps\nextra\n");
+    const install = inSandbox("cat extra >deps/version || echo clean >deps/version");
+    const seen = (options) =>
+      work("cat deps/version", {
+        ...install,
+        sandbox: container(s, { privatePaths: ["deps"] }),
+        ...options,
+      });
+    await run(job("echo poison >extra"));
+    assert.deepEqual(
+      [await seen({ branchStrategy: { type: "head" } }), await seen()],
+      ["poison", "clean"],
+    );
+  },
+);
+
+test("a provider's own mount is not cached", withBwrap, async (s) => {
+  const { work, inSandbox, entries } = project(s);
+  const warnings = captureWarnings(s);
+  s.write(`${s.home}/volume/old`, "");
+  const sandbox = mountingProvider(s.shared, { deps: `${s.home}/volume` });
+  await work(":", { sandbox, ...inSandbox("touch deps/new") });
+  assertIncludes(warnings(), "Cannot cache deps: one of the sandbox's mounts is there");
+  assert.deepEqual([readdirSync(`${s.home}/volume`), entries()], [["new", "old"], []]);
+});
+
+test("paths that were too large are not copied again until the limit changes", async (s) => {
+  const { work, inSandbox, entries } = project(s);
+  const install = inSandbox(`mkdir deps; head -c $(cat ${s.file("size")}) /dev/zero >deps/file`);
+  const saved = async (bytes, limit) => {
+    s.write(s.file("size"), `${bytes}`);
+    s.git("config", "sandcastle.cacheSize", limit);
+    await work(":", install);
+    return entries().length;
+  };
+  assert.deepEqual(
+    [await saved(7e6, "6m"), await saved(1, "6m"), await saved(7e6, "8m")],
+    [0, 0, 1],
   );
 });
 

@@ -53,21 +53,25 @@ export function bindMountProvider(customise = () => ({})) {
   return { provider, calls };
 }
 
-/** A provider that shows a command its `mounts`, the `shared` folder and the system's programs. */
-export const mountingProvider = (shared) =>
+/**
+ * A provider that shows a command its `mounts`, the `shared` folder and the system's programs.
+ * `volumes` has its own mounts: a host folder for each path in the workspace.
+ */
+export const mountingProvider = (shared, volumes = {}) =>
   createBindMountSandboxProvider({
     name: "mounting",
     async create({ mounts, worktreePath, env }) {
       const home = await mkdtemp(join(tmpdir(), "home-"));
       const system = ["/usr", "/bin", "/lib", "/lib64", "/etc"];
+      const inside = mounts.find(({ hostPath }) => hostPath === worktreePath).sandboxPath;
       const flags = [
         ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"],
         ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"],
         ...system.map((path) => ["--ro-bind-try", path, path]),
         ["--bind", home, "/home/agent", "--bind", shared, shared],
         ...mounts.map((it) => [it.readonly ? "--ro-bind" : "--bind", it.hostPath, it.sandboxPath]),
+        ...Object.entries(volumes).map(([path, from]) => ["--bind", from, `${inside}/${path}`]),
       ].flat();
-      const inside = mounts.find(({ hostPath }) => hostPath === worktreePath).sandboxPath;
       const variables = { PATH: "/usr/bin:/bin", ...env, HOME: "/home/agent" };
       return {
         worktreePath: inside,

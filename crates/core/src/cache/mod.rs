@@ -36,8 +36,12 @@ pub trait CachedPaths: Send + Sync {
     async fn restore(&self, entry: &CacheEntry, may_replace: bool, cancel: &Cancel) -> Result<()>;
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("they take more than git's sandcastle.cacheSize allows")]
+struct TooLarge;
+
 fn too_large() -> Error {
-    Error::plain("they take more than git's sandcastle.cacheSize allows")
+    Error::plain(TooLarge.to_string()).caused_by(TooLarge)
 }
 
 fn nothing_made() -> Error {

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::CachedPaths;
+use super::{CachedPaths, TooLarge, too_large};
 use crate::cancel::{Cancel, blocking, unless_cancelled};
 use crate::error::{AtPath, Error, Result};
 use crate::git::{Repo, delete_tree, list_dir};
@@ -24,6 +24,8 @@ const MAX_UNUSED: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Its modification time is when the entry was last used.
 const MANIFEST: &str = "manifest.json";
+/// In place of a manifest: the limit that the paths did not fit in, so that no run copies them again.
+const EXCEEDED_LIMIT: &str = "exceeded-limit";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -127,6 +129,10 @@ impl CacheStore {
         cancel: &Cancel,
     ) -> Result<()> {
         let (store, dir) = (self.clone(), self.dir.join(key));
+        let (exceeded, limit) = (dir.join(EXCEEDED_LIMIT), self.limit.to_string());
+        if read_text(&exceeded).as_ref() == Some(&limit) {
+            return Err(too_large());
+        }
         delete(dir.clone()).await?;
         let save = async {
             fs::create_dir_all(&dir).and_then(|()| os::set_mode(&dir, 0o700)).at("create", &dir)?;
@@ -138,6 +144,9 @@ impl CacheStore {
         if let Err(error) = save.await {
             delete(dir.clone()).await?;
             fs::create_dir(dir).ok();
+            if error.cause.as_ref().is_some_and(|cause| cause.is::<TooLarge>()) {
+                fs::write(exceeded, limit).ok();
+            }
             return Err(error);
         }
         drop(reservation);

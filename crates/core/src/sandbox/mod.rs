@@ -10,6 +10,7 @@ pub mod git_setup;
 pub mod host;
 pub mod kubernetes;
 pub mod labels;
+pub mod mount_table;
 pub mod mounts;
 pub mod native;
 pub mod services;
@@ -184,8 +185,8 @@ pub struct SandboxInfo {
     pub image: Option<String>,
     /// The folders of the workspace that the host does not see, by their paths inside.
     pub private_folders: Vec<String>,
-    /// Where the user's own `mounts` are, inside.
-    pub mount_points: Vec<String>,
+    /// Where the user's own `mounts` are, inside. `None` if the provider may have others.
+    pub mount_points: Option<Vec<String>>,
     /// An [`Exec`] may have a [`Stdin::Stream`]. A sandbox that says no refuses one.
     pub streams_stdin: bool,
 }

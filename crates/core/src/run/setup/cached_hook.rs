@@ -19,7 +19,7 @@ use crate::git::{self, Worktree};
 use crate::process::{Capture, Spawn};
 use crate::run::caller::RunContext;
 use crate::run::options::Hook;
-use crate::sandbox::{FileSharing, SandboxInfo};
+use crate::sandbox::{FileSharing, mount_table};
 use crate::workspace::script;
 
 /// Where a hook runs.
@@ -117,7 +117,7 @@ impl<'a> CachedHook<'a> {
         let tracked = tree.reader()?.tracked_below(&resolved.paths).await?;
         let problem = if let Some(file) = tracked.first() {
             format!("git tracks {}, which a restore would overwrite", file.display())
-        } else if self.any_path_overlaps(&resolved, |info| &info.mount_points) {
+        } else if self.has_mount(&resolved).await? {
             "one of the sandbox's mounts is there".into()
         } else if !resolved.has_key_files {
             "its key matches no file".into()
@@ -140,24 +140,25 @@ impl<'a> CachedHook<'a> {
         self.context.sandbox.map_or_else(Vec::new, inside)
     }
 
-    fn any_path_overlaps(
-        &self,
-        resolved: &ResolvedCache,
-        folders: fn(&SandboxInfo) -> &Vec<String>,
-    ) -> bool {
-        let Some(info) = self.context.sandbox.map(|it| it.inner.info()) else { return false };
-        let mut folders =
-            folders(info).iter().map(Path::new).filter(|it| it.starts_with(&info.workspace));
-        let paths = self.paths_inside(resolved);
-        folders
-            .any(|folder| paths.iter().any(|it| it.starts_with(folder) || folder.starts_with(it)))
+    fn private_folders(&self) -> &[String] {
+        self.context.sandbox.map_or(&[], |it| &it.inner.info().private_folders)
+    }
+
+    /// A sandbox that does not answer in time may have one.
+    async fn has_mount(&self, resolved: &ResolvedCache) -> Result<bool> {
+        let HookContext { run: RunContext { cancel, .. }, sandbox, .. } = self.context;
+        let Some(sandbox) = sandbox else { return Ok(false) };
+        let list =
+            |cancel| async move { mount_table::in_workspace(&*sandbox.inner, &cancel).await };
+        let mounts = self.hook.timeout.run(cancel, list).await?;
+        Ok(mounts.is_none_or(|mounts| overlap(&resolved.paths, &mounts)))
     }
 
     fn paths(&self, resolved: &ResolvedCache) -> Box<dyn CachedPaths + 'a> {
         let (HookContext { tree, sandbox, .. }, paths) = (self.context, resolved.paths.clone());
         if let Some(sandbox) = sandbox
             && (sandbox.capabilities.files == FileSharing::Synced
-                || self.any_path_overlaps(resolved, |info| &info.private_folders))
+                || overlap(&self.paths_inside(resolved), self.private_folders()))
         {
             return Box::new(SandboxPaths { sandbox: &*sandbox.inner, paths });
         }
@@ -185,8 +186,11 @@ impl<'a> CachedHook<'a> {
             None => self.hook.timeout.run(cancel, probe).await?.map(|output| output.stdout),
         };
         let (Hook { command, sudo, .. }, prefix) = (self.hook, &tree.branches.repo.prefix);
-        let parts =
-            (command, sudo, prefix, environment, paths.format(), &resolved.paths, &resolved.digest);
+        // An install in the user's checkout reads its ignored files, which an agent may have left.
+        let is_private = overlap(&self.paths_inside(resolved), self.private_folders());
+        let checkout = (tree.worktree.is_none() && is_private).then(|| tree.root());
+        let files = (paths.format(), &resolved.paths, &resolved.digest, checkout);
+        let parts = (command, sudo, prefix, environment, files);
         Ok(crate::state::digest(format!("{parts:?}"))[..32].into())
     }
 
@@ -204,11 +208,10 @@ impl<'a> CachedHook<'a> {
                 && git.contains(&target, &git.head().await?.commit).await?);
         }
         // Another run's agent can write to the user's checkout at any time.
-        let Some(private) = sandbox.map(|it| &it.inner.info().private_folders) else {
-            return Ok(false);
-        };
+        let private = self.private_folders();
         let is_private = |path: &PathBuf| private.iter().any(|folder| path.starts_with(folder));
-        Ok(self.paths_inside(resolved).iter().all(is_private)
+        Ok(sandbox.is_some()
+            && self.paths_inside(resolved).iter().all(is_private)
             && git::is_clean(&tree.branches.repo, tree.checkout()).await)
     }
 
@@ -231,4 +234,10 @@ impl<'a> CachedHook<'a> {
         cancel::check(cancel)?;
         Ok(outcome.inspect_err(|error| report.notice(&format!("Cannot {action}: {error}"))).is_ok())
     }
+}
+
+/// Whether any of `paths` is in one of `folders`, or holds one.
+fn overlap(paths: &[PathBuf], folders: &[impl AsRef<Path>]) -> bool {
+    let mut folders = folders.iter().map(AsRef::as_ref);
+    folders.any(|folder| paths.iter().any(|it| it.starts_with(folder) || folder.starts_with(it)))
 }

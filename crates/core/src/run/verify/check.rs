@@ -7,7 +7,9 @@ use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 
+use super::ignored_files::AddedFiles;
 use super::rejection::{Rejection, failure};
 use crate::cancel::Cancel;
 use crate::error::Result;
@@ -17,8 +19,7 @@ use crate::process::Output;
 use crate::run::exec::run_with_tail;
 use crate::run::iteration::Iteration;
 use crate::run::options::VerifyOptions;
-use crate::sandbox::{Exec, SandboxInfo};
-use crate::workspace::script;
+use crate::sandbox::Exec;
 
 /// Moves the branch from `tip` to `commit` and checks it, if there is a check. `onto` is the
 /// target's commit, if `commit` is a merge with it.
@@ -45,8 +46,8 @@ pub struct Check<'a> {
     pub outdated: Cancel,
     /// A speculative check's results, which count only once it is confirmed.
     unconfirmed: Option<Vec<EventKind>>,
-    /// Whether the sandbox has a list of the files from before a speculative check.
-    has_noted_files: bool,
+    /// What a speculative check has added.
+    added: Option<AddedFiles<'a>>,
 }
 
 impl<'a> Check<'a> {
@@ -59,7 +60,7 @@ impl<'a> Check<'a> {
             files,
             outdated: cancel.child_token(),
             unconfirmed: None,
-            has_noted_files: false,
+            added: None,
         })
     }
 
@@ -77,10 +78,22 @@ impl<'a> Check<'a> {
         onto: Option<&str>,
     ) -> Result<Option<Rejection>> {
         self.check_out(tip, commit).await?;
-        if self.unconfirmed.is_some() {
-            self.iteration.sync.sync_in(&[]).await?;
-            self.has_noted_files = self.ignored_files("note").await?;
+        if self.unconfirmed.is_none() {
+            return self.run_commands(commit, onto).await;
         }
+        let Iteration { sandbox, sync, cancel, .. } = self.iteration;
+        sync.sync_in(&[]).await?;
+        let added = AddedFiles::before_check(&*sandbox.inner, self.options.timeout, cancel).await?;
+        let outcome = Box::pin(self.run_commands(commit, onto)).await;
+        self.added = OptionFuture::from(added.map(AddedFiles::after_check)).await.flatten();
+        outcome
+    }
+
+    async fn run_commands(
+        &mut self,
+        commit: &str,
+        onto: Option<&str>,
+    ) -> Result<Option<Rejection>> {
         let outcome = self.run_command("").await;
         let undone = self.undo_writes().await;
         let mut rejection = outcome.and_then(|rejection| undone.map(|()| rejection))?;
@@ -104,27 +117,10 @@ impl<'a> Check<'a> {
 
     /// What is not restored by the timeout stays on its rescue branch, which a notice names.
     pub async fn finish(self) {
-        // What was built from work that did not land could decide the next check.
-        if self.unconfirmed.is_some() && self.has_noted_files {
-            self.ignored_files("remove").await.ok();
+        if let Some(added) = self.added.filter(|_| self.unconfirmed.is_some()) {
+            added.remove().await;
         }
         with_timeout(self.iteration, Box::pin(self.files.restore()).map(Ok)).await.ok();
-    }
-
-    /// Runs in the sandbox, since the host may not see them. Returns whether it succeeded.
-    async fn ignored_files(&self, action: &str) -> Result<bool> {
-        let Iteration { sandbox, cancel, .. } = self.iteration;
-        let SandboxInfo { workspace, mount_points, .. } = sandbox.inner.info();
-        // What appears in a mount may be the user's, or another run's.
-        let mounts = mount_points.iter().filter_map(|it| it.strip_prefix(&format!("{workspace}/")));
-        let args = [action, "."].map(String::from).into_iter();
-        let args = args.chain(mounts.map(|path| format!(":(exclude,literal){path}")));
-        let exec = Exec {
-            cwd: Some(workspace.clone()),
-            ..script::exec(include_str!("ignored_files.sh"), args)
-        };
-        let run = |cancel| async move { sandbox.inner.exec(exec, &cancel).await };
-        Ok(self.options.timeout.run(cancel, run).await?.is_some_and(|it| it.exit_code == 0))
     }
 
     async fn check_out(&mut self, tip: &str, commit: &str) -> Result<()> {

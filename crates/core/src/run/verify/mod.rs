@@ -3,6 +3,7 @@
 //! A run whose work is rejected leaves the merge queue while its agent repairs the work.
 
 mod check;
+mod ignored_files;
 mod queue;
 mod rejection;
 

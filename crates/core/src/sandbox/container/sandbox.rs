@@ -54,7 +54,9 @@ impl Container {
             has_own_programs: true,
             has_own_network: spec.options.shared_network().is_none(),
             image: Some(format!("{} as {}", spec.image_id, spec.user)),
-            mount_points: spec.options.mounts.iter().map(|it| it.sandbox_path.clone()).collect(),
+            mount_points: Some(
+                spec.options.mounts.iter().map(|it| it.sandbox_path.clone()).collect(),
+            ),
             private_folders: spec.volumes.clone(),
             streams_stdin: true,
             ..SandboxInfo::default()
