@@ -193,6 +193,7 @@ pub fn agent_loop(options: &Js<'_>) -> Result<LoopOptions> {
         logging: options.optional("logging", logging)?.unwrap_or_default(),
         resume_session: options.string_if_set("resumeSession")?,
         fork_session: options.flag("forkSession")?,
+        follow_up: None,
         output: options.optional("output", output)?,
         verify: options.optional("verify", verify)?,
         retry: options.optional("retry", retry)?,

@@ -457,6 +457,7 @@ export type ErrorKind =
   | { kind: "Stopped" }
   | { kind: "Thrown" }
   | { kind: "Provider" }
+  | { kind: "Plain" }
   | {
       kind: "Agent";
       reason: AgentErrorReason;

@@ -11,6 +11,7 @@ import {
 import { cliSucceeds } from "../support/cli/confined.mjs";
 import { get, KEY, startServer } from "../support/egress.mjs";
 import { entryPoints } from "../support/entry-points.mjs";
+import { fakeAcp } from "../support/fake-acp/provider.mjs";
 import { recorded } from "../support/history.mjs";
 import { job, mergeToHead, verified } from "../support/jobs.mjs";
 import { captureWarnings } from "../support/private-git.mjs";
@@ -111,6 +112,43 @@ test("when all have failed, the run waits for the one that is back first", async
   const fallback = [shellAgent(OVERLOADED)];
   const spent = run(job(OVERLOADED, { retry: { ...retry, attempts: 2, fallback } }));
   assert.equal((await fails(spent, "AgentError", "Gave up after 2")).agents.length, 4);
+});
+
+test("an agent that had an outage is tried again before the run gives up", async (s) => {
+  const first = named("first", [OVERLOADED, commit("b")]);
+  const second = named("second", [commit("a"), limitedFor(3600)]);
+  await run(job("", { agent: first.agent, retry: { fallback: [second.agent] }, maxIterations: 2 }));
+  assert.deepEqual(s.log(), ["initial", "a", "b"]);
+});
+
+test("a new iteration goes back to the first agent once its limit has passed", async (s) => {
+  const first = named("first", [failing("429 Rate limit. Please try again in 1s."), commit("b")]);
+  const second = named("second", [`sleep 1.1; ${commit("a")}`]);
+  const retry = { fallback: [second.agent] };
+  const { agents } = await run(job("", { agent: first.agent, retry, maxIterations: 2 }));
+  assert.deepEqual(
+    agents.map(({ name, commits }) => [name, ...s.subjects(commits)]),
+    [["first"], ["second", "a"], ["first", "b"]],
+  );
+});
+
+test("an ACP agent hands over, and takes over", async (s) => {
+  const limited = [{ shell: commit("a") }, { error: { code: 429, message: "Slow down" } }];
+  const next = fakeAcp(
+    s,
+    { "Another agent began": [{ shell: commit("b") }] },
+    {},
+    { name: "next" },
+  );
+  const agent = fakeAcp(s, { work: limited });
+  const { agents } = await run(job("", { agent, retry: { fallback: [next] } }));
+  assert.deepEqual(
+    agents.map(({ name, commits, stoppedBy }) => [name, s.subjects(commits), stoppedBy]),
+    [
+      ["fake", ["a"], "usage-limit"],
+      ["next", ["b"], undefined],
+    ],
+  );
 });
 
 test("agents whose limits are short do not take turns without end", async () => {
@@ -216,6 +254,47 @@ test("a fallback does not get the key or the server of the agent's own env", asy
   });
   await run(job("", { agent: shellAgent(OVERLOADED, { env }), retry: { fallback: [next] } }));
   assert.deepEqual(lines(s.read(s.file("env"))), ["shared,,b"]);
+});
+
+test("an agent with a server and a key of its own gets no other key", async (s) => {
+  s.write(".sandcastle/.env", "ANTHROPIC_API_KEY=shared\n");
+  const own = { ANTHROPIC_BASE_URL: "http://127.0.0.1:1", ANTHROPIC_AUTH_TOKEN: "own" };
+  const note = `echo "$ANTHROPIC_API_KEY,$ANTHROPIC_AUTH_TOKEN" >>${s.file("keys")}`;
+  for (const [first, next] of [
+    [{}, own],
+    [own, {}],
+  ]) {
+    const retry = { fallback: [shellAgent(note, { env: next })] };
+    await run(job("", { agent: shellAgent(`${note}; ${OVERLOADED}`, { env: first }), retry }));
+  }
+  assert.deepEqual(lines(s.read(s.file("keys"))), ["shared,", ",own", ",own", "shared,"]);
+});
+
+test("nor does the proxy give another key to that server", withEngine, async (s) => {
+  const [usual, vendor] = [
+    await startServer(s, { tls: true }),
+    await startServer(s, { tls: true }),
+  ];
+  s.write(".sandcastle/.env", `ANTHROPIC_API_KEY=${KEY}\nANTHROPIC_BASE_URL=${usual.url}\n`);
+  const claude = ({ url }, env, then) => {
+    const call = get(s, url, "x-api-key:$ANTHROPIC_API_KEY,$ANTHROPIC_AUTH_TOKEN");
+    return shellAgent(`${call} >/dev/null; ${then}`, { name: "claude-code", env });
+  };
+  const own = { ANTHROPIC_BASE_URL: vendor.url, ANTHROPIC_AUTH_TOKEN: "the-vendors-own-token" };
+  const agents = [
+    [usual, {}],
+    [vendor, own],
+  ];
+  for (const [first, next] of [agents, agents.toReversed()]) {
+    const retry = { fallback: [claude(...next, ":")] };
+    await run(
+      job("", { agent: claude(...first, OVERLOADED), retry, sandbox: container(s), egress: {} }),
+    );
+  }
+  assert.deepEqual(
+    [usual, vendor].map(({ requests }) => requests.map((it) => it["x-api-key"])),
+    [Array(2).fill(`${KEY},`), Array(2).fill(",the-vendors-own-token")],
+  );
 });
 
 test(

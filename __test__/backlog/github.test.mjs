@@ -7,7 +7,8 @@ import { DONE, outcomes, taskAgent, taskOf, WORK, work } from "../support/backlo
 import { needsForges } from "../support/forges/gitea.mjs";
 import { startGitHub, TOKEN } from "../support/forges/github.mjs";
 import { report } from "../support/history.mjs";
-import { commit } from "../support/shell-agent.mjs";
+import { sequenceAgent } from "../support/sequence-agent.mjs";
+import { commit, emit } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 
 const withForges = { needs: [needsForges], timeout: 120_000 };
@@ -199,5 +200,28 @@ test(
       agent,
     );
     assert.deepEqual([outcomes(result), hub.issues[1].state], [{ 2: "landed" }, "closed"]);
+  },
+);
+
+test(
+  "feedback that meets a usage limit goes to a fallback, with its task",
+  withForges,
+  async (s) => {
+    const hub = await startGitHub(s);
+    hub.open("Fix it");
+    const limited = `${emit({ type: "error", message: "429 Rate limit reached" })}; exit 1`;
+    const { agent, requests } = sequenceAgent([`${commit("a")}; ${DONE}`, limited]);
+    agent.sessionStorage.findByIdOnHost = async () => ({ path: "found", searchedRoot: "" });
+    const next = taskAgent();
+    const once = () => pass(s, hub, agent, { retry: { fallback: [next] } });
+    await once();
+    hub.add(hub.comments, 1000, "maintainer", { body: "Rename this" });
+    const result = await once();
+
+    assert.deepEqual([result.halted, outcomes(result)], [undefined, { 1: "in-review" }]);
+    assert.equal(requests[1].resumeSession, "s1");
+    assertExcludes(requests[1].prompt, "Fix it");
+    assertIncludes(next.turns[0].prompt, "Fix it", "Rename this");
+    assert.ok(hub.remote.log(BRANCH).includes("work 1"));
   },
 );

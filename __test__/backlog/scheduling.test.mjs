@@ -1,5 +1,6 @@
 // The order in which a backlog works on tasks, and what each comes to.
 import assert from "node:assert/strict";
+import { acp } from "@ai-hero/sandcastle";
 import { assertExcludes, assertIncludes, rejection, until } from "../support/assertions.mjs";
 import {
   DONE,
@@ -252,6 +253,10 @@ test("a failure that is no task's fault halts the backlog, and costs no attempt"
   const hooks = { sandbox: { onSandboxReady: [{ command: "echo no registry; false" }] } };
   const broken = await work(s, tracker, keyless, { maxAttempts: 1, hooks });
   assertIncludes(broken.halted, "no registry");
+  const absent = acp({ name: "absent", command: "no-such-agent" });
+  assertIncludes((await work(s, tracker, absent, { maxAttempts: 1 })).halted, "not found");
+  const retry = { fallback: [absent] };
+  assertIncludes((await work(s, tracker, keyless, { maxAttempts: 1, retry })).halted, "PATH");
   assert.deepEqual(
     [keyless.order(), new Set(Object.values(outcomes(broken)))],
     [["a"], new Set(["pending"])],

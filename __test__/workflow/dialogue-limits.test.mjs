@@ -99,6 +99,7 @@ test("retry and budget leave a checkpoint's identity as format 1 has it", async 
 test("a bad retry or budget is refused by name", async (s) => {
   for (const [options, message] of [
     [{ retry: { attempts: 0 } }, /retry\.attempts must be/],
+    [{ retry: { fallback: [codex("model")] } }, /takes no retry\.fallback/],
     [{ budget: { token: 5 } }, /budget takes tokens and usd/],
   ]) {
     assert.throws(() => dialogue(s, "", options), { code: "configuration", message });

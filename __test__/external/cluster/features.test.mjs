@@ -4,8 +4,9 @@ import { execFileSync } from "node:child_process";
 import { createSandbox, createWorktree, run } from "@ai-hero/sandcastle";
 import { defineInteractiveAgentTask, defineWorkflow } from "@ai-hero/sandcastle/workflow";
 import { assertExcludes, fails, lines, rejection, until } from "../../support/assertions.mjs";
+import { fakeAcp } from "../../support/fake-acp/provider.mjs";
 import { claudePath, fakeClaude } from "../../support/fake-claude/provider.mjs";
-import { job, mergeToHead, onBranch, sandboxJob } from "../../support/jobs.mjs";
+import { job, mergeToHead, onBranch, sandboxJob, verified } from "../../support/jobs.mjs";
 import {
   clusterFile,
   flakyNamespace,
@@ -240,4 +241,28 @@ test("a hook's cache goes from one pod to the next", withCluster, async (s) => {
   const [[maker, first], [stillMaker, second]] = [await hosts(), await hosts()];
   assert.deepEqual([maker, stillMaker], [first, first]);
   assert.notEqual(second, first);
+});
+
+test("an ACP agent commits, and its session moves to the next pod", withCluster, async (s) => {
+  const { sandbox } = await newNamespace(s);
+  const agent = fakeAcp(s, { work: [{ shell: commit("a") }], recall: [{ say: "HISTORY" }] });
+  const first = await run(job("", { agent, sandbox: sandbox() }));
+  assert.equal((await first.resume("recall")).stdout.trim(), '"work"\n"recall"');
+  assert.deepEqual(s.log(), ["initial", "a"]);
+});
+
+test("two pods are checked at once, the second on top of the first", withCluster, async (s) => {
+  const { sandbox } = await newNamespace(s);
+  const start = async (name) => {
+    const gate = s.gate(name);
+    const check = verified(`ls >>${s.file(`${name}.seen`)}; ${gate.wait}`, { concurrency: 2 });
+    const done = run(job(commit(name), { sandbox: sandbox(), ...check }));
+    await gate.reached(done);
+    return { ...gate, done };
+  };
+  const runs = [await start("a"), await start("b")];
+  for (const waiting of runs) waiting.open();
+  await Promise.all(runs.map(({ done }) => done));
+  assert.deepEqual(lines(s.read(s.file("b.seen"))), ["README.md", "a", "b"]);
+  assert.deepEqual([s.read("a"), s.read("b")], ["a\n", "b\n"]);
 });

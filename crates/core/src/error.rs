@@ -30,12 +30,18 @@ pub enum ErrorKind {
     Thrown,
     /// An agent provider's method threw. The facade wraps the cause.
     Provider,
+    /// An agent can't work in this sandbox, whatever its task.
+    #[serde(rename = "Plain")]
+    UnusableAgent,
     /// The agent's command failed, or reported an error.
     Agent {
         reason: FailureReason,
         /// When the usage limit ends, if the agent said.
         #[cfg_attr(feature = "testing", ts(type = "Date", optional))]
         resets_at: Option<jiff::Timestamp>,
+        /// Whether the shell found no program to start.
+        #[serde(skip)]
+        is_missing: bool,
     },
     /// The agent printed nothing for too long.
     AgentIdleTimeout { timeout_ms: f64 },

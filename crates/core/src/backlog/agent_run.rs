@@ -210,8 +210,10 @@ impl AgentRun {
             ErrorKind::Agent {
                 reason: FailureReason::Auth | FailureReason::UsageLimit, ..
             }
+            | ErrorKind::UnusableAgent
             | ErrorKind::NativeSandboxUnavailable { .. } => return JobEnd::Halt(message),
             ErrorKind::Agent { reason: FailureReason::Overloaded, .. }
+            | ErrorKind::Agent { is_missing: true, .. }
             | ErrorKind::SandboxStart
             | ErrorKind::ContainerStartTimeout { .. }
             | ErrorKind::GitSetupTimeout { .. } => return JobEnd::Outage(message),

@@ -92,6 +92,14 @@ pub fn configures_model(variable: &str) -> bool {
         || prefixes.iter().any(|prefix| variable.starts_with(prefix))
 }
 
+/// The keys that an agent has no use for, since its `own` variables name a server and another key.
+pub fn keys_for_other_servers(own: &Env) -> impl Iterator<Item = &'static str> {
+    let is_set = |variable: &str| own.get(variable).is_some_and(|it| !it.is_empty());
+    let moved = APIS.iter().filter(move |api| is_set(api.base_url));
+    let with_key = moved.filter(move |api| api.keys.iter().any(|key| is_set(key)));
+    with_key.flat_map(|api| api.keys).copied().filter(move |key| !is_set(key))
+}
+
 pub fn is_model_key(variable: &str) -> bool {
     APIS.iter().any(|api| api.keys.contains(&variable))
 }

@@ -22,7 +22,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use self::address::HostPattern;
-pub use self::apis::{configures_model, is_model_key};
+pub use self::apis::{configures_model, is_model_key, keys_for_other_servers};
 pub use self::meter::{TokenLimit, TokenMeter};
 pub use self::proxy::Proxy;
 pub use self::rules::Admission;

@@ -185,6 +185,8 @@ pub struct LoopOptions {
     pub logging: Logging,
     pub resume_session: Option<String>,
     pub fork_session: bool,
+    /// What the resumed session is told. The prompt is then only for an agent that lacks the session.
+    pub follow_up: Option<String>,
     pub output: Option<OutputSpec>,
     pub verify: Option<VerifyOptions>,
     pub retry: Option<RetryPolicy>,
@@ -204,6 +206,7 @@ impl Default for LoopOptions {
             logging: Logging::default(),
             resume_session: None,
             fork_session: false,
+            follow_up: None,
             output: None,
             verify: None,
             retry: None,

@@ -28,6 +28,14 @@ pub enum Task<'t, 'a> {
 pub struct Resume<'a> {
     pub session_id: &'a str,
     pub fork: bool,
+    /// What the session is told in place of the prompt.
+    pub follow_up: Option<&'a str>,
+}
+
+impl<'a> Resume<'a> {
+    pub fn of(session_id: &'a str) -> Self {
+        Self { session_id, fork: false, follow_up: None }
+    }
 }
 
 impl Task<'_, '_> {
@@ -79,14 +87,15 @@ impl UnattendedAgent<'_> {
     ) -> Result<()> {
         let Self { runner, progress, handovers } = self;
         Box::pin(handovers.prepare(runner, iteration)).await?;
-        progress.is_continuation = resume.is_some();
-        if !progress.is_continuation {
+        let follow_up = resume.and_then(|it| it.follow_up);
+        progress.is_continuation = resume.is_some() && follow_up.is_none();
+        if resume.is_none() {
             handovers.choose_agent(runner);
         }
         let sandbox = handovers.sandbox(runner, iteration);
         // On a handle, all iterations share one sandbox, and so the sessions in it.
         let has_session = iteration.tree.is_shared && !progress.iterations.is_empty();
-        if let Some(Resume { session_id, fork }) = resume.filter(|_| !has_session) {
+        if let Some(Resume { session_id, fork, .. }) = resume.filter(|_| !has_session) {
             sessions::load(runner.context(sandbox), session_id, fork).await?;
         }
         progress.prompt = iteration.expand(prompt).await?;
@@ -99,7 +108,7 @@ impl UnattendedAgent<'_> {
                 iteration.sync.sync_in(&[&commit]).await?;
             }
         }
-        let request = request(progress.prompt.clone(), resume);
+        let request = request(follow_up.unwrap_or(&progress.prompt).into(), resume);
         let task = Some(&*progress.prompt).filter(|_| !progress.is_continuation);
         let mut outcome = handovers.run(runner, iteration, request, task).await?;
         self.record_answer(iteration, &mut outcome).await?;
@@ -127,7 +136,7 @@ impl UnattendedAgent<'_> {
         let with_task =
             |intro| format!("{intro}:\n\n<task>\n{}\n</task>\n\n{prompt}", progress.prompt);
         let request = match progress.resumable_session.as_deref() {
-            Some(session_id) => request(prompt.clone(), Some(Resume { session_id, fork: false })),
+            Some(session_id) => request(prompt.clone(), Some(Resume::of(session_id))),
             None => request(with_task("You have worked on this task already"), None),
         };
         let task = (!progress.is_continuation).then(|| with_task("The task is this"));

@@ -67,6 +67,7 @@ impl RunTemplate {
         if let Some((session, text)) = run.resume {
             let resuming = LoopOptions {
                 resume_session: Some(session),
+                follow_up: Some(text),
                 max_iterations: 1.0,
                 ..options.clone()
             };
@@ -81,7 +82,7 @@ impl RunTemplate {
             .await
             .is_ok()
             {
-                (options, prompt) = (resuming, prompt.replaced_by(text));
+                options = resuming;
             }
         }
         (prompt.name, prompt.task, prompt.listener) =

@@ -149,7 +149,8 @@ impl RunLoop<'_> {
         self.agent.handovers = Handovers::new(envs);
         let prompt = prompt.render(&self.scope.branches, report)?;
         let (session, fork) = (options.resume_session.as_deref(), options.fork_session);
-        let resume = session.map(|session_id| Resume { session_id, fork });
+        let follow_up = options.follow_up.as_deref();
+        let resume = session.map(|session_id| Resume { session_id, fork, follow_up });
 
         let max = options.max_iterations;
         let has_signalled = |run: &Self| run.agent.progress.completion_signal.is_some();
@@ -259,7 +260,7 @@ impl RunLoop<'_> {
             if let Some(tag) = output.shape.single_tag() {
                 self.agent.progress.raw_tags.remove(tag);
             }
-            let resume = Resume { session_id, fork: false };
+            let resume = Resume::of(session_id);
             self.iterate(&Prompt::literal(prompt), Some(resume), true).await?;
         }
     }

@@ -8,6 +8,8 @@ use crate::agent::failure::{self, FailureCause};
 use crate::error::{Error, ErrorKind, Result};
 use crate::process::Output;
 
+const COMMAND_NOT_FOUND: i32 = 127;
+
 /// Returns stdout, unless the agent failed. `end` is what its protocol says, if it has one.
 pub fn check(
     name: &str,
@@ -19,7 +21,8 @@ pub fn check(
     let mut message = match (end, output.exit_code, &transcript.error) {
         (Some(TurnEnd::Answered), _, None) | (None, 0, None) => return Ok(output.stdout),
         (Some(TurnEnd::Failed(problem)), ..) => {
-            let kind = ErrorKind::Agent { reason: Default::default(), resets_at: None };
+            let kind =
+                ErrorKind::Agent { reason: Default::default(), resets_at: None, is_missing: false };
             return Err(Error::new(kind, format!("{name} {problem}")));
         }
         (Some(TurnEnd::Unanswered(problem)), code, _) => {
@@ -36,5 +39,6 @@ pub fn check(
     }
     let FailureCause { reason, resets_at } =
         failure::classify(transcript.error_message(), &detail, Timestamp::now());
-    Err(Error::new(ErrorKind::Agent { reason, resets_at }, message))
+    let is_missing = output.exit_code == COMMAND_NOT_FOUND && output.stdout.is_empty();
+    Err(Error::new(ErrorKind::Agent { reason, resets_at, is_missing }, message))
 }

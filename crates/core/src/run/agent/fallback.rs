@@ -6,7 +6,7 @@ use super::sandbox::AgentSandbox;
 use crate::agent::failure::FailureCause;
 use crate::agent::{Agent, catalog};
 use crate::cancel::{Cancel, Timeout};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::sandbox::Exec;
 use crate::workspace::script;
 
@@ -33,13 +33,14 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    fn is_available(&self, now: Timestamp) -> bool {
+    /// An outage with no known end is taken to last for `assumed`.
+    fn is_available(&self, now: Timestamp, assumed: SignedDuration) -> bool {
         !self.has_failed_round
             && !self.is_dropped
             && self.outage.is_none_or(|(cause, since)| {
                 match cause.resets_at.filter(|it| *it > since) {
                     Some(reset) => reset <= now,
-                    None => now.duration_since(since) >= ASSUMED_OUTAGE,
+                    None => now.duration_since(since) >= assumed,
                 }
             })
     }
@@ -93,7 +94,13 @@ impl<'a> AgentList<'a> {
     }
 
     pub fn first_available(&self, now: Timestamp) -> Option<usize> {
-        self.entries.iter().position(|entry| entry.is_available(now))
+        self.entries.iter().position(|entry| entry.is_available(now, ASSUMED_OUTAGE))
+    }
+
+    /// Before it waits or gives up, a run also tries an agent whose outage is only assumed to last.
+    pub fn next_to_try(&self, now: Timestamp) -> Option<usize> {
+        let may_be_back = |entry: &Entry<'_>| entry.is_available(now, SignedDuration::ZERO);
+        self.first_available(now).or_else(|| self.entries.iter().position(may_be_back))
     }
 
     /// The agent that is worth waiting for, when all have failed. One that named no time comes first.
@@ -116,10 +123,12 @@ impl<'a> AgentList<'a> {
 /// own code builds could be anything, and is not checked.
 pub async fn check(agent: &Agent, sandbox: AgentSandbox<'_>, cancel: &Cancel) -> Result<()> {
     let name = &agent.name;
-    let refuse = |problem: &str| Err(Error::plain(format!("retry.fallback: {name} {problem}")));
-    if let Err(error) = sandbox.check_stdin(agent) {
-        return Err(Error::plain(format!("retry.fallback: {error}")));
-    }
+    let refuse = |problem: &str| {
+        Err(Error::new(ErrorKind::UnusableAgent, format!("retry.fallback: {name} {problem}")))
+    };
+    sandbox
+        .check_stdin(agent)
+        .map_err(|it| it.context(ErrorKind::UnusableAgent, "retry.fallback"))?;
     let Some(cli) = agent.driver.unwrapped_cli() else { return Ok(()) };
     let entry = catalog::find(cli.name());
     let program = match cli.as_acp() {

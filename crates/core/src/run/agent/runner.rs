@@ -135,7 +135,7 @@ impl<'a> AgentRunner<'a> {
         sync: WorkspaceSync<'_>,
     ) -> Result<(usize, Option<RetryReason>)> {
         let Self { caller, report, options, .. } = *self;
-        let ErrorKind::Agent { reason, resets_at } = *error.kind else { return Err(error) };
+        let ErrorKind::Agent { reason, resets_at, .. } = *error.kind else { return Err(error) };
         let (cause, now) = (FailureCause { reason, resets_at }, Timestamp::now());
         let is_dropped =
             reason == FailureReason::Auth && may_hand_over && self.agents.position() > 0;
@@ -153,7 +153,7 @@ impl<'a> AgentRunner<'a> {
         } else {
             self.agents.note_failure(cause, now);
         }
-        if let Some(next) = self.agents.first_available(now).filter(|_| may_hand_over) {
+        if let Some(next) = self.agents.next_to_try(now).filter(|_| may_hand_over) {
             report.status(Level::Warning, &error.message);
             return Ok((next, reason));
         }

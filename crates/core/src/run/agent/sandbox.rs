@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::agent::Agent;
 use crate::egress::TokenMeter;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::events::Usage;
 use crate::process::Env;
 use crate::sandbox::{Capabilities, FileSharing, Sandbox};
@@ -50,10 +50,13 @@ impl AgentSandbox<'_> {
         if agent.as_acp().is_none() || self.inner.info().streams_stdin {
             return Ok(());
         }
-        Err(Error::plain(format!(
-            "{} speaks ACP, which needs a stdin that stays open, and this sandbox's exec has none. \
+        Err(Error::new(
+            ErrorKind::UnusableAgent,
+            format!(
+                "{} speaks ACP, which needs a stdin that stays open, and this sandbox's exec has none. \
              Use a built-in agent, or else a built-in exec, with Kubernetes 1.30 or a newer cloud SDK.",
-            agent.name
-        )))
+                agent.name
+            ),
+        ))
     }
 }

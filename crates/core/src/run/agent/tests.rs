@@ -290,7 +290,8 @@ async fn a_usage_limit_is_waited_out_after_syncing_and_is_not_idle_time() {
 #[tokio::test(start_paused = true)]
 async fn an_overload_backs_off_until_the_attempts_are_spent() {
     let seen = run(retrying(4.0), vec![fail("API Error: 529"); 4]).await;
-    let overloaded = ErrorKind::Agent { reason: FailureReason::Overloaded, resets_at: None };
+    let overloaded =
+        ErrorKind::Agent { reason: FailureReason::Overloaded, resets_at: None, is_missing: false };
     assert_eq!(*seen.error().kind, overloaded);
     assert!(seen.error().message.contains("Gave up after 4 attempt(s)"));
     assert!((1 + 3 + 9..=2 + 6 + 18).contains(&seen.seconds), "{}", seen.seconds);

@@ -248,7 +248,7 @@ impl<'a> Turn<'a> {
         }
         // An error code in the stream outranks what was guessed from the error's message.
         if let Err(error) = &mut output
-            && let ErrorKind::Agent { reason, resets_at } = &mut *error.kind
+            && let ErrorKind::Agent { reason, resets_at, .. } = &mut *error.kind
             && let Some(reported) = reading.failure
         {
             *resets_at = reported.resets_at.or(resets_at.filter(|_| *reason == reported.reason));

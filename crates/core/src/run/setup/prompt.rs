@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::branches::BranchPlan;
 use crate::agent::{Agent, catalog};
 use crate::cancel::unless_cancelled;
-use crate::egress::configures_model;
+use crate::egress::{configures_model, keys_for_other_servers};
 use crate::error::{Error, Result};
 use crate::events::{EventListener, Level, Reporter, Style};
 use crate::process::{Env, Host, Terminal, shell};
@@ -34,6 +34,8 @@ pub struct LoadedPrompt {
     literal: Option<String>,
     args: PromptArgs,
     env: Env,
+    /// Whether `.env` may hold the key of another agent than the one that reads it.
+    has_fallback: bool,
 }
 
 /// Also refuses `options` that can't work with the agent, the provider or the prompt.
@@ -52,7 +54,8 @@ pub async fn load_unattended(
     if prompt.prompt.is_none() && prompt.prompt_file.is_none() {
         return Err(Error::prompt("Must provide either prompt or promptFile"));
     }
-    let loaded = LoadedPrompt::load(&caller.host, prompt, is_parallel).await?;
+    let mut loaded = LoadedPrompt::load(&caller.host, prompt, is_parallel).await?;
+    loaded.has_fallback = !options.fallback().is_empty();
     loaded.validate_output_tag(options).map(|()| loaded)
 }
 
@@ -83,7 +86,8 @@ impl LoadedPrompt {
         let PromptOptions {
             agent, name, prompt: literal, prompt_args: args, env, listener, ..
         } = options;
-        Ok(Self { agent, name, listener, digest, task: None, template, literal, args, env })
+        let (task, has_fallback) = (None, false);
+        Ok(Self { agent, name, listener, digest, task, template, literal, args, env, has_fallback })
     }
 
     /// The prompt of one task: `args` fill its placeholders, even an inline prompt's, and `appendix`
@@ -100,10 +104,6 @@ impl LoadedPrompt {
             prompt.literal = Some(format!("{text}\n\n{appendix}").trim_end().into());
         }
         prompt
-    }
-
-    pub fn replaced_by(self, literal: String) -> Self {
-        Self { template: None, literal: Some(literal), args: PromptArgs::new(), ..self }
     }
 
     /// The prompt file, or else the inline prompt, with nothing filled in.
@@ -195,9 +195,14 @@ impl LoadedPrompt {
     ) -> Result<Env> {
         let mut usual = provider_env(host, dir, provider).await?;
         let inherited = |key| host.var(key).filter(|_| !provider.capabilities().is_confined);
-        let overridden = self.agent.env.keys().filter(|key| configures_model(key)).map(|key| {
-            (key.clone(), usual.remove(key).unwrap_or_else(|| inherited(key).unwrap_or("").into()))
-        });
+        let own = self.agent.env.keys().map(String::as_str).filter(|key| configures_model(key));
+        let overridden =
+            own.chain(keys_for_other_servers(&self.agent.env).map(|it| it as &str)).map(|key| {
+                (
+                    key.into(),
+                    usual.remove(key).unwrap_or_else(|| inherited(key).unwrap_or("").into()),
+                )
+            });
         Ok(overridden.chain(self.command_env_of(fallback, provider)?).collect())
     }
 
@@ -214,7 +219,9 @@ impl LoadedPrompt {
         refuse_keys(problem, shared, "Set each in one of the two.")?;
         secrets::register(&agent.env);
         secrets::register(&self.env);
-        Ok(agent.env.clone().into_iter().chain(self.env.clone()).collect())
+        let withheld = keys_for_other_servers(&agent.env).filter(|_| self.has_fallback);
+        let blanks = withheld.map(|key| (key.into(), String::new()));
+        Ok(agent.env.clone().into_iter().chain(self.env.clone()).chain(blanks).collect())
     }
 
     /// Asks the user for each placeholder that has no value.
