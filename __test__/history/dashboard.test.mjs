@@ -8,7 +8,7 @@ import { needsBrowser, openDashboard } from "../support/browser.mjs";
 import { fakeClaude } from "../support/fake-claude/provider.mjs";
 import { on, startRun } from "../support/history.mjs";
 import { sequenceAgent } from "../support/sequence-agent.mjs";
-import { commit, emit, quote } from "../support/shell-agent.mjs";
+import { commit, emit, quote, shellAgent } from "../support/shell-agent.mjs";
 import { test } from "../support/test.mjs";
 import { asking, colour, start } from "../support/workflows.mjs";
 
@@ -221,4 +221,15 @@ test("a backlog's tasks are shown, with their runs", inBrowser, async (s) => {
   await sees(group(page, "Tasks"), "Blocked by bad");
   await group(page, "Needs you").getByRole("link", { name: "Run 1" }).click();
   await sees(page.getByRole("log"), "No idea");
+});
+
+test("a handover shows both agents, and why the first stopped", inBrowser, async (s) => {
+  const limited = `${emit({ type: "error", message: "429 Rate limit reached" })}; exit 1`;
+  const fallback = [shellAgent(`echo Finishing; ${commit("b")}`, { name: "second" })];
+  const first = shellAgent(`echo Starting; ${commit("a")}; ${limited}`, { name: "first" });
+  await startRun(s, first, { name: "shared", retry: { fallback } });
+  const { page } = await openDashboard(s);
+  await page.getByRole("link", { name: "landed shared" }).click();
+  await sees(page, "first, then second");
+  await sees(page.getByRole("log"), "second takes over from first (usage-limit)");
 });

@@ -115,8 +115,10 @@ const Entry = memo(({ event }: { event: RunEvent }): ReactNode => {
     }
     case "waitingToRetry":
       return note(Clock, `Waiting until ${clock(event.until)} to retry`, "attention");
-    case "handedOver":
-      return note(ArrowRightLeft, `${event.to} takes over from ${event.from}`, "attention");
+    case "handedOver": {
+      const why = event.reason ? ` (${event.reason})` : "";
+      return note(ArrowRightLeft, `${event.to} takes over from ${event.from}${why}`, "attention");
+    }
     case "landed":
       return note(GitMerge, `Landed on ${event.target}`, "landed");
     case "committed":
