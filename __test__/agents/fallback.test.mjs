@@ -270,31 +270,54 @@ test("an agent with a server and a key of its own gets no other key", async (s) 
   assert.deepEqual(lines(s.read(s.file("keys"))), ["shared,", ",own", ",own", "shared,"]);
 });
 
-test("nor does the proxy give another key to that server", withEngine, async (s) => {
+/** Claude Code's usual server, whose key is in `.env`, and a vendor's, with the `env` that names it. */
+async function twoServers(s) {
   const [usual, vendor] = [
     await startServer(s, { tls: true }),
     await startServer(s, { tls: true }),
   ];
   s.write(".sandcastle/.env", `ANTHROPIC_API_KEY=${KEY}\nANTHROPIC_BASE_URL=${usual.url}\n`);
-  const claude = ({ url }, env, then) => {
-    const call = get(s, url, "x-api-key:$ANTHROPIC_API_KEY,$ANTHROPIC_AUTH_TOKEN");
-    return shellAgent(`${call} >/dev/null; ${then}`, { name: "claude-code", env });
-  };
   const own = { ANTHROPIC_BASE_URL: vendor.url, ANTHROPIC_AUTH_TOKEN: "the-vendors-own-token" };
-  const agents = [
-    [usual, {}],
-    [vendor, own],
-  ];
-  for (const [first, next] of [agents, agents.toReversed()]) {
-    const retry = { fallback: [claude(...next, ":")] };
-    await run(
-      job("", { agent: claude(...first, OVERLOADED), retry, sandbox: container(s), egress: {} }),
+  return { usual, vendor, own };
+}
+
+for (const isListed of [false, true]) {
+  const title = `nor does the proxy give it another key, ${isListed ? "though" : "not"} in \`secrets\``;
+  test(title, withEngine, async (s) => {
+    const { usual, vendor, own } = await twoServers(s);
+    process.env.ANTHROPIC_API_KEY = KEY;
+    const egress = { secrets: isListed ? { ANTHROPIC_API_KEY: [usual.host] } : {} };
+    const claude = ({ url }, env, then) => {
+      const call = get(s, url, "x-api-key:$ANTHROPIC_API_KEY,$ANTHROPIC_AUTH_TOKEN");
+      const look = `cat .sandcastle/.env >>${s.file("seen")}`;
+      return shellAgent(`${call} >/dev/null; ${look}; ${then}`, { name: "claude-code", env });
+    };
+    const agents = [
+      [usual, {}],
+      [vendor, own],
+    ];
+    for (const [first, next] of [agents, agents.toReversed()]) {
+      const [agent, retry] = [claude(...first, OVERLOADED), { fallback: [claude(...next, ":")] }];
+      await run(job("", { agent, retry, sandbox: container(s), egress }));
+    }
+    assert.deepEqual(
+      [usual, vendor].map(({ requests }) => requests.map((it) => it["x-api-key"])),
+      [Array(2).fill(`${KEY},`), Array(2).fill(",the-vendors-own-token")],
     );
-  }
-  assert.deepEqual(
-    [usual, vendor].map(({ requests }) => requests.map((it) => it["x-api-key"])),
-    [Array(2).fill(`${KEY},`), Array(2).fill(",the-vendors-own-token")],
-  );
+    assert.equal(s.read(s.file("seen")), "");
+  });
+}
+
+test("the fallback of such an agent uses the login, not the shared key", withEngine, async (s) => {
+  const { own } = await twoServers(s);
+  s.write(".sandcastle/.env", `ANTHROPIC_API_KEY=${KEY}\n`);
+  const claudeAiOauth = { accessToken: "the-users-login", expiresAt: Date.now() + 600_000 };
+  s.write(`${s.home}/.claude/.credentials.json`, JSON.stringify({ claudeAiOauth }));
+  const name = "claude-code";
+  const show = shellAgent(`echo "$ANTHROPIC_API_KEY,\${CLAUDE_CODE_OAUTH_TOKEN:+login}"`, { name });
+  const options = { sandbox: container(s), egress: { login: true }, retry: { fallback: [show] } };
+  const agent = shellAgent(OVERLOADED, { name, env: own });
+  assert.equal((await run(job("", { agent, ...options }))).stdout.trim(), ",login");
 });
 
 test(

@@ -225,3 +225,22 @@ test(
     assert.ok(hub.remote.log(BRANCH).includes("work 1"));
   },
 );
+
+test(
+  "feedback for a resumed session runs none of the prompt's shell blocks",
+  withForges,
+  async (s) => {
+    const hub = await startGitHub(s);
+    hub.open("Fix it");
+    const { agent, requests } = sequenceAgent([
+      `${commit("a")}; ${DONE}`,
+      `${commit("b")}; ${DONE}`,
+    ]);
+    agent.sessionStorage.findByIdOnHost = async () => ({ path: "found", searchedRoot: "" });
+    const promptFile = s.write(s.file("prompt.md"), `!\`echo ran >>${s.file("blocks")}\`\n`);
+    await pass(s, hub, agent, { promptFile });
+    hub.add(hub.comments, 1000, "maintainer", { body: "Rename this" });
+    await pass(s, hub, agent, { promptFile });
+    assert.deepEqual([requests[1].resumeSession, s.read(s.file("blocks"))], ["s1", "ran\n"]);
+  },
+);

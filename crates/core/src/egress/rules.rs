@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::EgressOptions;
 use super::address::{Destination, HostName, HostPattern};
-use super::apis::{APIS, is_model_key};
+use super::apis::{APIS, is_model_key, keys_for_other_servers};
 use super::login::Login;
 use super::secret::{MIN_LENGTH, Secret, Swaps};
 use crate::error::Result;
@@ -45,6 +45,10 @@ impl Rules {
         let mut admission = Admission::default();
         add_new(&mut self.allow, &options.allow);
         for (variable, hosts) in &options.secrets {
+            // The host's value must not fill a key that was blanked for this agent's server.
+            if env.contains_key(variable) && keys_for_other_servers(&env).any(|it| it == variable) {
+                continue;
+            }
             let value =
                 env.get(variable).filter(|it| !it.is_empty()).or(host.env.get(variable)).cloned();
             env.extend(value.map(|value| (variable.clone(), value)));
@@ -142,10 +146,12 @@ impl Rules {
         }
     }
 
-    /// Whether a file's `text` has a secret's value, or its `env` another for the same variable.
+    /// Whether a file's `text` has a secret's value, or its `env` another for the same variable, or
+    /// a model's key, which may be for an agent that has yet to be admitted.
     pub fn is_in(&self, text: &str, env: &Env) -> bool {
         let is_set = |variable| env.get(variable).is_some_and(|value| !value.is_empty());
         self.secrets.iter().any(|secret| text.contains(&secret.value) || is_set(&secret.variable))
+            || env.keys().any(|variable| is_model_key(variable) && is_set(variable))
     }
 
     pub fn allows(&self, to: &Destination) -> bool {

@@ -22,6 +22,7 @@ use crate::git::{Checkout, Repo};
 use crate::process::{Env, os, shell};
 use crate::prompt::output::OutputSpec;
 use crate::sandbox::Provider;
+use crate::sandbox::egress::AgentEnv;
 use crate::secrets;
 use crate::state::{Journal, Lock};
 
@@ -145,8 +146,9 @@ impl DialogueWorktree {
             false => Ok(Env::new()),
         };
         let env = installed.as_ref().cloned().unwrap_or_default();
-        let own_env =
-            sandbox.admit(&agent.name, &agent.env, &caller.notice_reporter(), cancel).await?;
+        let own_env = sandbox
+            .admit(&agent.name, &AgentEnv::of(&agent.env), &caller.notice_reporter(), cancel)
+            .await?;
 
         let sessions = agent.sessions.take().ok_or_else(|| Error::plain("no sessionStorage"))?;
         let home = agent.env.get(os::HOME_VARIABLE).or(provider.env.get(os::HOME_VARIABLE));

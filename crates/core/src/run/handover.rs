@@ -8,6 +8,7 @@ use crate::agent::AgentRequest;
 use crate::error::Result;
 use crate::events::{AgentWork, Commit, EventKind, RetryReason};
 use crate::process::Env;
+use crate::sandbox::egress::AgentEnv;
 
 const TAKE_OVER: &str = "Another agent began this task here, and had to stop. Its commits and \
     uncommitted changes are in place: look at them with `git log` and `git status`, keep what is \
@@ -16,7 +17,7 @@ const TAKE_OVER: &str = "Another agent began this task here, and had to stop. It
 #[derive(Default)]
 pub struct Handovers {
     /// Each fallback's own variables, with their real values.
-    own_envs: Vec<Env>,
+    own_envs: Vec<AgentEnv>,
     /// The same, for the current sandbox.
     envs: Vec<Env>,
     /// Empty for a run that has no fallback.
@@ -24,7 +25,7 @@ pub struct Handovers {
 }
 
 impl Handovers {
-    pub fn new(own_envs: Vec<Env>) -> Self {
+    pub fn new(own_envs: Vec<AgentEnv>) -> Self {
         Self { own_envs, ..Self::default() }
     }
 

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::events::{EventKind, Reporter};
 use crate::process::Env;
 use crate::prompt::Prompt;
+use crate::sandbox::egress::AgentEnv;
 use crate::workspace::WorkspaceSync;
 
 pub struct Iteration<'a> {
@@ -40,7 +41,8 @@ impl<'a> Iteration<'a> {
         let (worktree, commit) = (tree.root().into(), base.clone());
         report.emit(EventKind::SandboxReady { worktree, sandbox_id, commit });
         let agent = spec.agent.as_deref().unwrap_or_default();
-        let agent_env = sandbox.admit(agent, &spec.agent_env, report, cancel).await?;
+        let agent_env =
+            sandbox.admit(agent, &AgentEnv::of(&spec.agent_env), report, cancel).await?;
         let sync = sandbox.sync(context, tree);
         Ok(Self { tree, sandbox, agent_env, base, started, report, cancel, sync })
     }

@@ -67,7 +67,6 @@ impl RunTemplate {
         if let Some((session, text)) = run.resume {
             let resuming = LoopOptions {
                 resume_session: Some(session),
-                follow_up: Some(text),
                 max_iterations: 1.0,
                 ..options.clone()
             };
@@ -83,6 +82,11 @@ impl RunTemplate {
             .is_ok()
             {
                 options = resuming;
+                // A fallback lacks the session, so it needs the whole prompt, shell blocks and all.
+                match options.fallback() {
+                    [] => prompt = prompt.replaced_by(text),
+                    _ => options.follow_up = Some(text),
+                }
             }
         }
         (prompt.name, prompt.task, prompt.listener) =

@@ -15,6 +15,7 @@ use crate::run::agent::sessions;
 use crate::run::caller::Caller;
 use crate::run::options::{LoopOptions, PromptOptions};
 use crate::sandbox::Provider;
+use crate::sandbox::egress::AgentEnv;
 use crate::secrets;
 
 const SOURCE_BRANCH: &str = "SOURCE_BRANCH";
@@ -106,6 +107,10 @@ impl LoadedPrompt {
         prompt
     }
 
+    pub fn replaced_by(self, literal: String) -> Self {
+        Self { template: None, literal: Some(literal), args: PromptArgs::new(), ..self }
+    }
+
     /// The prompt file, or else the inline prompt, with nothing filled in.
     pub fn text(&self) -> &str {
         self.template
@@ -192,7 +197,7 @@ impl LoadedPrompt {
         host: &Host,
         dir: &Path,
         provider: &Provider,
-    ) -> Result<Env> {
+    ) -> Result<AgentEnv> {
         let mut usual = provider_env(host, dir, provider).await?;
         let inherited = |key| host.var(key).filter(|_| !provider.capabilities().is_confined);
         let own = self.agent.env.keys().map(String::as_str).filter(|key| configures_model(key));
@@ -203,7 +208,10 @@ impl LoadedPrompt {
                     usual.remove(key).unwrap_or_else(|| inherited(key).unwrap_or("").into()),
                 )
             });
-        Ok(overridden.chain(self.command_env_of(fallback, provider)?).collect())
+        Ok(AgentEnv {
+            restored: overridden.collect(),
+            own: self.command_env_of(fallback, provider)?,
+        })
     }
 
     fn command_env_of(&self, agent: &Agent, provider: &Provider) -> Result<Env> {

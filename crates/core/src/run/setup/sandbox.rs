@@ -20,7 +20,7 @@ use crate::process::{Env, ProcessScope};
 use crate::run::caller::RunContext;
 use crate::run::exec::exec_failed;
 use crate::run::options::{Hooks, SetupOptions};
-use crate::sandbox::egress::SandboxEgress;
+use crate::sandbox::egress::{AgentEnv, SandboxEgress};
 use crate::sandbox::git_setup::GitSetup;
 use crate::sandbox::{
     Capabilities, Exec, FileSharing, LaunchRequest, Provider, Sandbox, forward_notices,
@@ -198,17 +198,17 @@ impl ActiveSandbox {
         }
     }
 
-    /// Lets `agent` work here. Returns the variables for its commands, of which `own` has the real values.
+    /// Lets `agent` work here. Returns the variables for its commands.
     pub async fn admit(
         &self,
         agent: &str,
-        own: &Env,
+        env: &AgentEnv,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<Env> {
         match &self.egress {
-            Some(egress) => Box::pin(egress.admit(agent, own, &*self.inner, report, cancel)).await,
-            None => Ok(own.clone()),
+            Some(egress) => Box::pin(egress.admit(agent, env, &*self.inner, report, cancel)).await,
+            None => Ok(env.merged()),
         }
     }
 

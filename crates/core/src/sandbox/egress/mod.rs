@@ -105,6 +105,24 @@ pub fn unenforced(provider: &str) -> Error {
     ))
 }
 
+/// The variables for one agent's commands, with their real values.
+#[derive(Clone, Default)]
+pub struct AgentEnv {
+    /// What the run's first agent overrode, as it was. A key there does not displace a login.
+    pub restored: Env,
+    pub own: Env,
+}
+
+impl AgentEnv {
+    pub fn of(own: &Env) -> Self {
+        Self { restored: Env::new(), own: own.clone() }
+    }
+
+    pub fn merged(&self) -> Env {
+        self.restored.clone().into_iter().chain(self.own.clone()).collect()
+    }
+}
+
 impl SandboxEgress {
     /// Also returns the sandbox's variables, with stand-ins.
     pub async fn new(
@@ -266,18 +284,19 @@ impl SandboxEgress {
         )))
     }
 
-    /// Lets `agent` work in the running sandbox. Returns the variables for its commands, of which
-    /// `own` has the real values.
+    /// Lets `agent` work in the running sandbox. Returns `given`, with stand-ins.
     pub async fn admit(
         &self,
         agent: &str,
-        own: &Env,
+        given: &AgentEnv,
         sandbox: &dyn Sandbox,
         report: &Reporter,
         cancel: &Cancel,
     ) -> Result<Env> {
+        let own = &given.merged();
         let all = self.env.clone().into_iter().chain(own.clone()).collect();
-        let has_own_key = own.iter().any(|(name, value)| is_model_key(name) && !value.is_empty());
+        let has_own_key =
+            given.own.iter().any(|(name, value)| is_model_key(name) && !value.is_empty());
         let Admission { mut env, codex_login, unset } =
             self.proxy.admit(Some(agent), all, has_own_key).await?;
         let is_first = !std::mem::replace(&mut self.state.lock().has_admitted, true);

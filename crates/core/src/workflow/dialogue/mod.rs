@@ -221,7 +221,7 @@ fn classify(RunFailure { error, partial }: RunFailure) -> WorkflowError {
         ErrorKind::BudgetExceeded { .. } => ErrorCode::Budget,
         Agent { reason: FailureReason::UsageLimit, .. } => ErrorCode::Quota,
         Agent { .. } | AgentIdleTimeout { .. } | Provider => ErrorCode::Process,
-        ErrorKind::Plain => ErrorCode::Configuration,
+        ErrorKind::Plain | ErrorKind::UnusableAgent => ErrorCode::Configuration,
         _ => ErrorCode::Provider,
     };
     let mut error = code.attach(error);
