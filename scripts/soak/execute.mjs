@@ -44,13 +44,17 @@ const faults = {
 async function injectFault(s, run, worker, isOver) {
   if (run.delayMs !== null) await sleep(run.delayMs);
   else while (!isOver() && !readRecord(s, run).waiting) await sleep(20);
-  if (isOver()) return undefined;
-  try {
-    await faults[run.fault](s, run, worker);
-    return run.fault;
-  } catch {
-    return undefined;
+  while (!isOver()) {
+    try {
+      await faults[run.fault](s, run, worker);
+      return run.fault;
+    } catch {
+      // A waiting agent must be hit, and can't be recognised for the moment that its `exec` takes.
+      if (run.delayMs !== null) break;
+      await sleep(20);
+    }
   }
+  return undefined;
 }
 
 /** Allows the attack once the host has the agent's commits. Returns true if they came too late. */
