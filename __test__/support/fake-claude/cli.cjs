@@ -38,6 +38,8 @@ const script = spawnSync("sh", ["-c", process.env.CLAUDE_SCRIPT], {
   env: { ...process.env, TURN: turn },
   stdio: ["pipe", "pipe", "inherit", ...(process.env.CLAUDE_SCRIPT.includes(">&3") ? [1] : [])],
 });
+// Node may handle its own SIGTERM on another thread, while this one goes on to write a session.
+if (script.signal === "SIGTERM") process.exit(143);
 const text = script.stdout.trim();
 const usage = {
   input_tokens: 100 * turn,
